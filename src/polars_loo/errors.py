@@ -1,0 +1,71 @@
+"""Errors, warnings, and the wording that their messages share."""
+
+import importlib
+import os
+import sys
+import warnings
+from collections.abc import Iterable
+from itertools import islice
+from types import ModuleType
+
+
+class InputError(ValueError):
+    """The input is wrong or ambiguous. The message names the place and the remedy."""
+
+
+class DiskFullError(OSError):
+    """A folder that we write to has no room left."""
+
+
+class ReliabilityWarning(UserWarning):
+    """Some estimates should not be trusted; their rows have `reliable` false."""
+
+
+class ComparisonWarning(UserWarning):
+    """A comparison says less than it seems to."""
+
+
+def shown(value: object) -> str:
+    """A key or a name as messages print it: quoted and escaped if it is text."""
+    if isinstance(value, dict):
+        return "(" + ", ".join(f"{name}={shown(part)}" for name, part in value.items()) + ")"
+    return repr(value) if isinstance(value, str) else str(value)
+
+
+def listed(values: Iterable[object], total: int | None = None, *, most: int = 8) -> str:
+    """The first few values in prose, and how many of `total` are left out."""
+    values = list(values if total is None else islice(values, most))
+    words = [shown(value) for value in values[:most]]
+    if (more := (total or len(values)) - len(words)) > 0:
+        words.append(f"{more:,} more")
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]])) or "none"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + "s" * (count != 1)
+
+
+def check_choice(name: str, value: object, choices: Iterable[object]) -> None:
+    if value not in (choices := list(choices)):
+        raise InputError(
+            f"{name}={value!r} is not known. The choices are {listed(choices, most=20)}."
+        )
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Warn from the first frame outside this package."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(os.path.dirname(__file__)):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import a module that comes with an extra, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"This needs {module}, from the '{extra}' extra. "
+            f'In the polars-loo folder, run: pip install ".[{extra}]"'
+        ) from error

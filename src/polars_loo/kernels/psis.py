@@ -1,0 +1,261 @@
+"""Pareto-smoothed importance sampling (Vehtari, Simpson, Gelman, Yao, Gabry 2024).
+
+Everything works on x = −log ratio, which for LOO is the log-likelihood itself: the tail of the
+ratios is the smallest x, and the ratios are exp(min x − x) ≤ 1.
+"""
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from . import pareto, simd
+from .elementary import exp, exp_both, expm1
+from .ess import DIRECT_LAGS, NEEDS_FFT, effective_size, ess, split_chains
+from .jit import Floats, Ints, kernel, readonly, step
+from .select import extremes, smallest
+from .simd import LANES, fma, load, minimum, spread, store
+
+# What became of a row's tail.
+SMOOTHED, CONSTANT, FLAT_TAIL, FEW_DRAWS, FIT_FAILED = range(5)
+# Within this range of x, exp(±(x − min x)) and their sums are ordinary doubles.
+_NARROW = 650.0
+
+
+class Loo(NamedTuple):
+    """One value per row; `elpd` is NaN where the row is not finite."""
+
+    elpd: Floats
+    lpd: Floats
+    mcse: Floats
+    pareto_k: Floats
+    ess: Floats
+    r_eff: Floats
+    outcome: Floats
+
+
+@step
+def tail_length(n_draws: int, r_eff: float) -> int:
+    return math.ceil(min(n_draws / 5, 3 * math.sqrt(n_draws / r_eff)))
+
+
+@step
+def _exponentiate(x: Floats, low: float, high: float, ratios: Floats, likelihoods: Floats) -> float:
+    """Fill in exp(low − x) and exp(x − high), and return the sum of the latter."""
+    sums, n = spread(0.0), len(x)
+    if high - low <= _NARROW:
+        rescale = math.exp(low - high)
+        for i in range(0, n, LANES):
+            simd.prefetch(x, n + i)  # The next row.
+            up, down = exp_both(load(x, i, low) - low)
+            store(ratios, i, down)
+            store(likelihoods, i, up * rescale)
+            sums = sums + load(likelihoods, i, 0.0)
+    else:
+        for i in range(0, n, LANES):
+            v = load(x, i, -math.inf)
+            store(ratios, i, exp(low - v))
+            store(likelihoods, i, exp(v - high))
+            sums = sums + load(likelihoods, i, 0.0)
+    return simd.total(sums)
+
+
+@step
+def _smooth(
+    raw: Floats, m: int, log_ranks: Floats, out: Floats, scratch: Floats
+) -> tuple[float, int]:
+    """Write the smoothed values of the m largest of the descending ratios `raw` to `out`."""
+    k, scale, outcome = math.inf, math.nan, FEW_DRAWS
+    if m >= pareto.MIN_TAIL:
+        for i in range(m):
+            out[i] = raw[m - 1 - i] - raw[m]
+        k, scale = pareto.fit(out[:m], out[:0], scratch)
+        outcome = FLAT_TAIL if raw[0] == raw[m - 1] else FIT_FAILED
+    if k == math.inf:
+        for i in range(m):
+            out[i] = raw[i]
+        return (math.nan if outcome == FLAT_TAIL else k), outcome
+    shape, log_m = k or 1e-100, math.log(m)
+    for i in range(0, m, LANES):
+        quantile = expm1((log_m - load(log_ranks, i, 0.0)) * shape) * (scale / shape)
+        store(out[:m], i, minimum(quantile + raw[m], 1.0))
+    return k, SMOOTHED
+
+
+@step
+def _tail(
+    x: Floats, low: float, ratios: Floats, m: int, log_ranks: Floats, work: Floats
+) -> tuple[float, int, float, float]:
+    """Smooth one row. Returns k, the outcome, and the sum and squares of the other ratios.
+
+    The tail's x, raw ratios and smoothed ratios are left in the first three rows of `work`.
+    """
+    found, sums, squares = smallest(x, min(m + 1, len(x)), ratios, work[0])
+    raw = work[1, :found]
+    for i in range(0, found, LANES):
+        store(raw, i, exp(low - load(work[0, :found], i, low)))
+    for i in range(m, found):
+        sums += raw[i]
+        squares += raw[i] * raw[i]
+    k, outcome = _smooth(raw, m, log_ranks, work[2], work[3])
+    return k, outcome, sums, squares
+
+
+@step
+def _gains(x: Floats, low: float, raw: Floats, smoothed: Floats, out: Floats) -> float:
+    """Write smoothed/raw to `out`, divided by exp(shift) if it would overflow; return the shift."""
+    m = len(out)
+    if x[m - 1] - low <= _NARROW:
+        for i in range(0, m, LANES):
+            store(out, i, load(smoothed, i, 1.0) / load(raw, i, 1.0))
+        return 0.0
+    shift = 0.0
+    for i in range(m):
+        out[i] = math.log(smoothed[i]) + (x[i] - low)
+        shift = max(shift, out[i])
+    for i in range(m):
+        out[i] = math.exp(out[i] - shift)
+    return shift
+
+
+@kernel
+def _loo_rows(
+    x: Floats, starts: Ints, half: int, kept: int, log_ranks: Floats, work: Floats, out: Floats
+) -> None:
+    """Fill the rows of `out`, which are the fields of `Loo`. An r_eff of NaN is estimated."""
+    n = x.shape[1]
+    ratios, likelihoods = work[4, :n], work[5, :n]
+    for row in range(len(x)):
+        draws, r_eff = x[row], out[5, row]
+        low, high = extremes(draws)
+        if math.isnan(low):
+            continue
+        if low == high:
+            r_eff = 1.0 if math.isnan(r_eff) else r_eff
+            out[0, row] = out[1, row] = low
+            out[2, row], out[4, row], out[5, row], out[6, row] = 0.0, r_eff * n, r_eff, CONSTANT
+            continue
+        lpd = high + math.log(_exponentiate(draws, low, high, ratios, likelihoods) / n)
+        if math.isnan(r_eff):
+            size = effective_size(
+                likelihoods, starts, half, likelihoods, work[0, :DIRECT_LAGS], np.int64(0)
+            )
+            if size == NEEDS_FFT:
+                out[5, row] = NEEDS_FFT
+                continue
+            r_eff = 1.0 if math.isnan(size) else size / kept
+
+        m = tail_length(n, r_eff)
+        k, outcome, body, body_squares = _tail(draws, low, ratios, m, log_ranks, work)
+        # A draw adds weight × likelihood to the estimate. That product is the same for all raw
+        # weights; a smoothed one multiplies it by its gain.
+        weights, gains, shift = work[2, :m], work[3, :m], 0.0
+        if outcome == SMOOTHED:
+            shift = _gains(work[0], low, work[1], weights, gains)
+        else:
+            for i in range(m):
+                gains[i] = 1.0
+        unit = math.exp(-shift)
+        mass, squares, gain = body, body_squares, (n - m) * unit
+        for i in range(m):
+            mass += weights[i]
+            squares += weights[i] * weights[i]
+            gain += gains[i]
+        # Σ (w·L/E − w)², with the draws outside the tail taken from their sums.
+        share = unit / gain
+        errors = spread(0.0)
+        for i in range(0, m, LANES):
+            error = load(gains, i, 0.0) * (1 / gain) - load(weights, i, 0.0) * (1 / mass)
+            errors = fma(error, error, errors)
+        body_errors = ((n - m) * share - 2 * body / mass) * share + body_squares / mass / mass
+        variance = (simd.total(errors) + max(body_errors, 0.0)) / r_eff
+
+        out[0, row] = low + (shift + math.log(gain / mass))
+        out[1, row], out[2, row], out[3, row] = lpd, math.sqrt(math.log1p(variance)), k
+        out[4, row], out[5, row], out[6, row] = r_eff * mass * mass / squares, r_eff, outcome
+
+
+@kernel
+def _weight_rows(
+    x: Floats, r_eff: Floats, log_ranks: Floats, work: Floats, out: Floats, diagnostics: Floats
+) -> None:
+    n = x.shape[1]
+    for row in range(len(x)):
+        draws, weights, m = x[row], out[row], tail_length(n, r_eff[row])
+        low, high = extremes(draws)
+        for i in range(0, n, LANES):
+            store(weights, i, exp(low - load(draws, i, low)))
+        k, outcome, _, _ = _tail(draws, low, weights, m, log_ranks, work)
+        if low == high:
+            k, outcome = math.nan, CONSTANT
+        diagnostics[0, row], diagnostics[1, row] = k, outcome
+        if outcome != SMOOTHED:
+            continue
+        tail, used = work[0], work[3]
+        for i in range(m):
+            used[i] = 0
+        for i in range(n - 1, -1, -1):  # Of tied draws, the later has the higher rank.
+            if draws[i] <= tail[m - 1]:
+                first, last = 0, m - 1
+                while first < last:
+                    middle = (first + last) // 2
+                    first, last = (middle + 1, last) if tail[middle] < draws[i] else (first, middle)
+                rank = first + int(used[first])
+                used[first] += 1
+                if rank < m:
+                    weights[i] = work[2, rank]
+
+
+@lru_cache(maxsize=16)
+def _log_ranks(n_draws: int) -> Floats:
+    return np.log(np.arange(n_draws // 5 + 1) + 0.5)
+
+
+def workspace(n_draws: int) -> Floats:
+    """Six scratch rows, each starting on a cache line."""
+    width = (max(n_draws, DIRECT_LAGS) // LANES + 3) * LANES
+    memory = np.empty(6 * width + LANES)
+    start = -memory.ctypes.data // 8 % LANES
+    return memory[start : start + 6 * width].reshape(6, width)
+
+
+def loo(log_lik: Floats, chain_lengths: Ints, r_eff: float | Floats | None) -> Loo:
+    """PSIS-LOO of each row of draws. With `r_eff=None` it is estimated per row."""
+    n_rows, n_draws = log_lik.shape
+    out = np.full((len(Loo._fields), n_rows), np.nan)
+    result = Loo(*out)
+    if r_eff is not None:
+        result.r_eff[:] = r_eff
+    starts, half = split_chains(chain_lengths)
+    kept = len(chain_lengths) * int(chain_lengths.min())
+    _loo_rows(readonly(log_lik), starts, half, kept, _log_ranks(n_draws), workspace(n_draws), out)
+    if r_eff is None and (slow := result.r_eff == NEEDS_FFT).any():
+        rows = log_lik[slow]
+        likelihoods = np.exp(rows - rows.max(axis=1, keepdims=True))
+        out[:, slow] = loo(
+            rows, chain_lengths, ess(likelihoods, chain_lengths, slow_mixing=True) / kept
+        )
+    return result
+
+
+class Smoothed(NamedTuple):
+    """Normalised weights, and per row k (NaN when none is called for) and the outcome."""
+
+    weights: Floats
+    pareto_k: Floats
+    outcome: Floats
+
+
+def smooth(log_ratios: Floats, r_eff: float | Floats = 1.0) -> Smoothed:
+    """PSIS weights for each row of log ratios. A ratio of −inf gets no weight."""
+    n_rows, n_draws = log_ratios.shape
+    x = np.minimum(-log_ratios, np.finfo(float).max / 4, order="C")
+    weights, diagnostics = np.empty_like(x), np.empty((2, n_rows))
+    efficiency = np.full(n_rows, r_eff, dtype=float)
+    _weight_rows(
+        readonly(x), efficiency, _log_ranks(n_draws), workspace(n_draws), weights, diagnostics
+    )
+    weights[np.isneginf(log_ratios)] = 0.0
+    weights /= weights.sum(axis=1, keepdims=True)
+    return Smoothed(weights, *diagnostics)

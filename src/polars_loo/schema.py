@@ -1,0 +1,115 @@
+"""Column names and types, the limits, and how keys become `obs`."""
+
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
+import polars as pl
+
+from .errors import InputError
+
+Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
+Names = str | Sequence[str]
+
+DEFAULT_MODEL = "model"
+MAX_DRAWS = 10_000_000
+MAX_COLUMNS = 2_000_000
+MAX_MODELS = 100_000
+
+# Outside the reach of any name that a user's column has.
+PRIVATE = "\0"
+
+POINTWISE = pl.Schema(
+    {
+        "elpd": pl.Float64,
+        "p_eff": pl.Float64,
+        "lpd": pl.Float64,
+        "mcse": pl.Float64,
+        "pareto_k": pl.Float64,
+        "ess": pl.Float64,
+        "r_eff": pl.Float64,
+        "n_draws": pl.Int64,
+        "target": pl.String,
+        "method": pl.String,
+        "reliable": pl.Boolean,
+        "note": pl.String,
+    }
+)
+"""The columns of a pointwise table after `model` and `obs`."""
+
+# Targets read "loo", "kfold(...)", "group(...)" or "lfo(...)".
+LOO = "loo"
+
+
+def names(given: Names | None) -> list[str]:
+    return [] if given is None else [given] if isinstance(given, str) else list(given)
+
+
+def col(name: str) -> pl.Expr:
+    """A user's column. `pl.col` would take `*` or `^...$` for a pattern."""
+    if name == "*" or (name.startswith("^") and name.endswith("$")):
+        return pl.col(f"^{pl.escape_regex(name)}$")
+    return pl.col(name)
+
+
+def as_obs(key: Iterable[str]) -> pl.Expr:
+    """The `obs` column: the key itself, or a Struct of its columns."""
+    columns = [col(name) for name in key]
+    return (columns[0] if len(columns) == 1 else pl.struct(columns)).alias("obs")
+
+
+def obs_of(keys: pl.DataFrame) -> pl.Series:
+    """`as_obs` for a frame of keys alone."""
+    return keys.to_series().alias("obs") if keys.width == 1 else keys.to_struct("obs")
+
+
+def key_parts(key: Sequence[str]) -> dict[str, pl.Expr]:
+    """Each key column, taken back out of `obs`."""
+    if len(key) == 1:
+        return {key[0]: pl.col("obs")}
+    return {name: pl.col("obs").struct.field(name) for name in key}
+
+
+def common_key_type(a: pl.DataType, b: pl.DataType, owners: str) -> pl.DataType:
+    """The type in which two keys match by value; `owners` names them if there is none."""
+    if a == b:
+        return a
+    if a.is_integer() and b.is_integer():
+        return pl.Int128() if {a, b} & {pl.UInt64(), pl.Int128()} else pl.Int64()
+    if a.is_numeric() and b.is_numeric():
+        return pl.Float64()
+    if all(isinstance(kind, pl.String | pl.Categorical | pl.Enum) for kind in (a, b)):
+        return pl.String()
+    if isinstance(a, pl.Date | pl.Datetime) and isinstance(b, pl.Date | pl.Datetime):
+        if getattr(a, "time_zone", None) == getattr(b, "time_zone", None):
+            return pl.Datetime("ns", getattr(a, "time_zone", None))
+    elif isinstance(a, pl.Struct) and isinstance(b, pl.Struct):
+        ours, theirs = pl.Schema(a.to_schema()), pl.Schema(b.to_schema())
+        if set(ours) == set(theirs):
+            return pl.Struct({n: common_key_type(ours[n], theirs[n], owners) for n in ours})
+    raise InputError(
+        f"The keys of {owners} cannot be matched: one is {a} and the other {b}. "
+        "Cast or rename them so that they agree."
+    )
+
+
+def cast_key(key: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    """Cast to a common key type. Struct fields go by name, in whatever order they are."""
+    if not isinstance(dtype, pl.Struct):
+        return key.cast(dtype)
+    fields = pl.Schema(dtype.to_schema()).items()
+    return pl.struct(cast_key(key.struct.field(n), kind).alias(n) for n, kind in fields)
+
+
+def stack_models(tables: Sequence[Frame]) -> Frame:
+    """Concatenate tables of several models, whose key types and other columns may differ."""
+    if len(tables) == 1:
+        return tables[0]
+    schemas = [table.collect_schema() for table in tables]
+    if all(schema == schemas[0] for schema in schemas):
+        return pl.concat(tables)
+    if "obs" in schemas[0]:
+        dtype = schemas[0]["obs"]
+        for schema in schemas:
+            dtype = common_key_type(dtype, schema["obs"], "the models")
+        tables = [table.with_columns(obs=cast_key(pl.col("obs"), dtype)) for table in tables]
+    return pl.concat(tables, how="diagonal_relaxed")
