@@ -1,0 +1,118 @@
+"""Matching the rows of `data=` to observations, by key."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from .errors import InputError, listed
+from .schema import PRIVATE, as_obs, cast_key, common_key_type
+
+
+def as_frame(table: Any, what: str = "data=") -> pl.DataFrame | pl.LazyFrame:
+    """A Polars frame from any table in memory."""
+    if isinstance(table, pl.DataFrame | pl.LazyFrame):
+        return table
+    if type(table).__module__.startswith("pandas"):
+        named_index = any(name is not None for name in table.index.names)
+        return pl.from_pandas(table, include_index=named_index)
+    if hasattr(table, "__arrow_c_stream__") or isinstance(table, dict):
+        return pl.DataFrame(table)
+    raise InputError(f"{what} takes a table, such as a Polars frame, not {type(table).__name__}.")
+
+
+def key_of(pointwise: pl.Schema, data: Any) -> list[str]:
+    """The columns of `data` that match the `obs` of a pointwise table."""
+    if isinstance(obs := pointwise["obs"], pl.Struct):
+        return [field.name for field in obs.fields]
+    # A key of another name stands just after `obs`.
+    columns, available = pointwise.names(), as_frame(data).collect_schema()
+    beside = columns[columns.index("obs") + 1 :][:1]
+    named = beside and beside[0] in available and pointwise[beside[0]] == obs
+    return beside if named and "obs" not in available else ["obs"]
+
+
+class Data:
+    """A table with one row per observation, of which only the schema is read until it is used."""
+
+    def __init__(self, table: Any, key: Sequence[str], what: str = "data=") -> None:
+        frame = as_frame(table, what)
+        columns = frame.collect_schema().names()
+        if not set(key) <= set(columns):
+            if "obs" not in columns:
+                raise InputError(
+                    f"{what} has no column {listed(key)} to match its rows to the observations; "
+                    f"it has {listed(columns)}. If its rows are in the observations' order, pass "
+                    "data.with_row_index(\"obs\"), with offset=1 for Stan's and R's numbering."
+                )
+            key = ["obs"]
+        self._what = what
+        self._frame = frame if list(key) == ["obs"] else frame.with_columns(as_obs(key))
+        self._index: tuple[pl.Series, NDArray[np.uint64], NDArray[np.intp]] | None = None
+        self.schema = self._frame.collect_schema()
+
+    def table(self) -> pl.DataFrame:
+        if isinstance(self._frame, pl.LazyFrame):
+            self._frame = self._frame.collect()
+        return self._frame
+
+    def find(self, obs: pl.Series) -> tuple[NDArray[np.intp], pl.Series]:
+        """A row number for each key, and whether that row really has the key."""
+        dtype = common_key_type(obs.dtype, self.schema["obs"], f"the observations and {self._what}")
+        # An index that is built once, since blocks ask for a few keys at a time.
+        if self._index is None or self._index[0].dtype != dtype:
+            known = as_key_type(self.table()["obs"], dtype)
+            if known.is_empty():
+                raise InputError(f"{self._what} is empty. Give it one row for each observation.")
+            if len(repeated := known.filter(known.is_duplicated()).drop_nulls().unique().sort()):
+                raise InputError(
+                    f"{self._what} has several rows for observation "
+                    f"{listed(repeated, len(repeated))}. Keep one row per observation."
+                )
+            order = np.argsort(hashes := known.hash().to_numpy())
+            self._index = known, hashes[order], order
+        known, hashes, order = self._index
+        obs = as_key_type(obs, dtype)
+        rows = order[np.searchsorted(hashes, obs.hash().to_numpy()).clip(max=len(order) - 1)]
+        return rows, known[rows].eq_missing(obs)
+
+    def rows_for(self, obs: pl.Series, *columns: pl.Expr) -> pl.DataFrame:
+        """The one row of each key, in that order: all its columns, or these expressions."""
+        if obs.is_empty():
+            table = pl.DataFrame(schema=self.schema)
+            return (table.select(columns) if columns else table).clear()
+        rows, found = self.find(obs)
+        table = self.table()
+        if not found.all():
+            missing = obs.filter(~found).unique(maintain_order=True)
+            remedy = offset_between(obs, table["obs"], "the observations", self._what)
+            raise InputError(
+                f"{self._what} has no row for observation {listed(missing, len(missing))}. "
+                + (remedy or "Give it one row for each observation.")
+            )
+        if columns:  # Beside a column, a constant is repeated for each row.
+            table = table.select(pl.col("obs").alias(PRIVATE * 2), *columns).drop(PRIVATE * 2)
+        return table[rows]
+
+
+def as_key_type(obs: pl.Series, dtype: pl.DataType) -> pl.Series:
+    return (
+        obs
+        if obs.dtype == dtype
+        else obs.to_frame("obs").select(cast_key(pl.col("obs"), dtype)).to_series()
+    )
+
+
+def offset_between(ours: pl.Series, theirs: pl.Series, us: str, them: str) -> str | None:
+    """A remedy, if two sets of keys differ only in where they start counting."""
+    if not (ours.dtype.is_integer() and theirs.dtype.is_integer() and len(ours) and len(theirs)):
+        return None
+    a, b = (keys.drop_nulls().unique().sort().cast(pl.Int128) for keys in (ours, theirs))
+    if len(a) != len(b) or not ((b - a) == b[0] - a[0]).all():
+        return None
+    return (
+        f"The keys of {us} run {a[0]}…{a[-1]} and those of {them} {b[0]}…{b[-1]}: an offset of "
+        f"{b[0] - a[0]}. Arrays count from 0, Stan and R from 1; shift one side's keys."
+    )

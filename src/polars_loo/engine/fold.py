@@ -1,0 +1,218 @@
+"""One pass over a source: checked blocks of whole observations, worked on by all threads."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from functools import partial
+from operator import call
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from ..config import settings
+from ..errors import InputError
+from ..kernels.layout import contiguous
+from ..progress import progress
+from ..schema import MAX_MODELS, obs_of
+from ..sources import Block, BlockSource, Loader, Source, Table
+from .faults import NotFinite, Sample, check_finite, different_draws, find_not_finite, repeated_draw
+from .runs import NotWhole, run_loaders
+from .threads import threaded_map
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class Rules:
+    drop_nan: bool = False
+    ragged: bool = False
+    """Let observations have different draws, as those of different folds do."""
+    unchecked: bool = False
+    """Pass on values that are not finite."""
+    marks: str | None = None
+    """A column in which the work itself gives NaN for rows that are not finite, saving a pass."""
+
+
+class Done(NamedTuple, Generic[T]):
+    model: str
+    keys: pl.DataFrame
+    result: T
+
+
+@dataclass
+class Ledger:
+    """What has been seen of a source, for the checks that no single block can make."""
+
+    samples: dict[str, Sample] = field(default_factory=dict)
+    faults: list[NotFinite] = field(default_factory=list)
+
+    def note(self, sample: Sample, rules: Rules) -> None:
+        first = self.samples.setdefault(sample.model, sample)
+        if not (rules.ragged or first.draws.same_as(sample.draws)):
+            raise different_draws(first, sample)
+        if len(self.samples) > MAX_MODELS:
+            raise InputError(
+                f"There are over {MAX_MODELS:,} models, which is the limit. Check model=."
+            )
+
+
+def fold(
+    source: Source,
+    work: Callable[[Block], T],
+    gather: Callable[[Iterator[Done[T]]], R],
+    rules: Rules,
+) -> tuple[R, Ledger]:
+    """Apply `work` to every block and `gather` to the results.
+
+    Blocks are first taken as they come. Should they turn out not to be whole, which may show
+    only at the very end, `gather` is abandoned and called again on regrouped blocks.
+    """
+    if source.by_observation:
+        try:
+            loaders = run_loaders(source) if isinstance(source, Table) else _loaders(source)
+            return _pass(source, loaders, source.size, work, gather, rules, trusted=False)
+        except NotWhole:
+            pass
+    from .regroup import Regrouper
+
+    with closing(Regrouper(source.label)) as regrouper:
+        with progress(f"Regrouping {_name(source)}", source.size) as advance:
+            if isinstance(source, Table):
+                regrouper.add_rows(source, advance)
+            else:
+                regrouper.add_blocks(source.variables, _blocks(source, advance))
+        return _pass(source, regrouper.loaders(), regrouper.size, work, gather, rules, trusted=True)
+
+
+def _name(source: Source) -> str:
+    return "the draws" if source.model is None else repr(source.model)
+
+
+def _loaders(source: Source) -> Iterator[Loader]:
+    assert isinstance(source, BlockSource)
+    return source.loaders()
+
+
+def _blocks(source: Source, advance: Callable[[int], None]) -> Iterator[Block]:
+    for blocks in threaded_map(call, _loaders(source), most=3):
+        for block in blocks:
+            yield block
+            advance(block.keys.height * len(block.draws))
+
+
+def _pass(
+    source: Source,
+    loaders: Iterator[Loader],
+    size: Callable[[], int | None],
+    work: Callable[[Block], T],
+    gather: Callable[[Iterator[Done[T]]], R],
+    rules: Rules,
+    *,
+    trusted: bool,
+) -> tuple[R, Ledger]:
+    ledger, keys = Ledger(), _KeyLog()
+
+    def results(outcomes: Iterable[list[_Outcome[T]]]) -> Iterator[Done[T]]:
+        for outcome in (outcome for some in outcomes for outcome in some):
+            if not trusted:
+                first = ledger.samples.get(outcome.sample.model, outcome.sample)
+                if not first.draws.same_as(outcome.sample.draws):
+                    raise NotWhole
+                keys.add(outcome.sample.model, outcome.keys)
+            ledger.note(outcome.sample, rules)
+            ledger.faults += outcome.faults
+            advance(outcome.keys.height * len(outcome.sample.draws))
+            if outcome.done:
+                yield outcome.done
+        keys.check_distinct()
+        if not ledger.samples and not source.restricted:
+            raise InputError(
+                f"{source.label} is empty: it has no rows of draws. Check the path and any filter."
+            )
+        check_finite(ledger.faults, drop_nan=rules.drop_nan)
+
+    task = partial(_task, work=work, rules=rules, block_bytes=settings().block_bytes)
+    with (
+        progress(f"Scoring {_name(source)}", size) as advance,
+        closing(threaded_map(task, loaders)) as outcomes,
+    ):
+        return gather(results(outcomes)), ledger
+
+
+class _KeyLog:
+    """Notices a key that comes in two blocks: soon if that is the rule, at the end at the latest."""
+
+    def __init__(self) -> None:
+        self._keys: dict[str, list[pl.DataFrame]] = {}
+        self._count, self._next_check = 0, 2**17
+
+    def add(self, model: str, keys: pl.DataFrame) -> None:
+        self._keys.setdefault(model, []).append(keys)
+        self._count += keys.height
+        if self._count > self._next_check:
+            self._next_check = 4 * self._count
+            self.check_distinct()
+
+    def check_distinct(self) -> None:
+        for frames in self._keys.values():
+            obs = obs_of(pl.concat(frames))
+            if obs.n_unique() < len(obs):
+                raise NotWhole
+
+
+class _Outcome(NamedTuple, Generic[T]):
+    sample: Sample
+    keys: pl.DataFrame
+    faults: list[NotFinite]
+    done: Done[T] | None
+
+
+def _task(
+    load: Loader, work: Callable[[Block], T], rules: Rules, block_bytes: int
+) -> list[_Outcome[T]]:
+    outcomes = []
+    for loaded in load():
+        if loaded.keys.is_empty() or not len(loaded.draws):
+            continue
+        sample = Sample(loaded.model, obs_of(loaded.keys.head(1))[0], loaded.draws.in_order[0])
+        if (twice := loaded.draws.repeated) is not None:
+            raise repeated_draw(loaded.model, sample.key, loaded.draws.describe(twice))
+        step = max(1, 2 * block_bytes // (8 * len(loaded.draws) * len(loaded.values)))
+        for start in range(0, loaded.keys.height, step):
+            block = prepared(_rows(loaded, slice(start, start + step)))
+            outcomes.append(_Outcome(sample, block.keys, *_screened(block, work, rules)))
+    return outcomes
+
+
+def _rows(block: Block, rows: slice | NDArray[np.intp]) -> Block:
+    values = {name: array[rows] for name, array in block.values.items()}
+    return replace(block, keys=block.keys[rows], values=values)
+
+
+def prepared(block: Block) -> Block:
+    """A block as kernels take it: contiguous doubles, with the draws in order."""
+    draws, order = block.draws.in_order
+    values = {name: contiguous(array) for name, array in block.values.items()}
+    if order is not None:
+        values = {name: array.take(order, axis=1) for name, array in values.items()}
+    return Block(block.model, block.keys, draws, values)
+
+
+def _screened(
+    block: Block, work: Callable[[Block], Any], rules: Rules
+) -> tuple[list[NotFinite], Done[Any] | None]:
+    """Work on the finite rows, and report the others."""
+    if rules.marks:
+        result = work(block)
+        if not np.isnan(result[rules.marks]).any():
+            return [], Done(block.model, block.keys, result)
+    faults = []
+    if not rules.unchecked:
+        finite = np.all([np.isfinite(array).all(axis=1) for array in block.values.values()], axis=0)
+        if not finite.all():
+            faults = find_not_finite(block)
+            block = _rows(block, np.flatnonzero(finite))
+    return faults, Done(block.model, block.keys, work(block)) if block.keys.height else None

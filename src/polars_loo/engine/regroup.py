@@ -1,0 +1,197 @@
+"""Gathering the draws of each observation from a source in any order, in bounded memory."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from operator import call
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from ..config import settings
+from ..errors import InputError, shown
+from ..kernels.layout import BUCKET_BITS, Codes, count_off
+from ..schema import PRIVATE, obs_of
+from ..scratch import Shelf
+from ..sources import Block, Draws, Loader, Table
+from ..sources.base import check_draw_count
+from ..sources.batches import as_numbers
+from .coder import Coder
+from .faults import repeated_draw
+from .segments import Rectangle, Segment, segments_of
+from .threads import threaded_map
+
+_Job = Callable[[], dict[str, list[Segment]]]
+# Each job in flight holds a batch, whatever the number of threads.
+JOBS_IN_FLIGHT = 3
+
+
+class Regrouper:
+    """Takes rows or blocks, then gives blocks of whole observations.
+
+    Variables may come from different sources. With `summing`, blocks of the same key add up.
+    """
+
+    def __init__(self, label: str, *, summing: bool = False) -> None:
+        self._label, self._summing = label, summing
+        self._shelf, self._obs, self._draws = Shelf(), Coder(), Coder()
+        self._segments: dict[str, list[Segment]] = {}
+        self._model: str | None = None
+        self._ordered = True
+
+    def close(self) -> None:
+        self._shelf.close()
+
+    def size(self) -> int:
+        return self._obs.count * self._draws.count
+
+    def add_rows(self, table: Table, advance: Callable[[int], None]) -> None:
+        self._model, self._ordered = table.model, table.columns.draw is not None
+        self._run(table.variables, self._row_jobs(table, advance))
+
+    def add_blocks(self, variables: Iterable[str], blocks: Iterable[Block]) -> None:
+        """Replaces what was added for these variables before, as when a pass starts again."""
+        self._run(variables, self._block_jobs(blocks))
+
+    def _run(self, variables: Iterable[str], jobs: Iterator[_Job]) -> None:
+        self._segments |= {name: [] for name in variables}
+        for made in threaded_map(call, jobs, most=JOBS_IN_FLIGHT):
+            for name, segments in made.items():
+                self._segments[name] += segments
+
+    def _row_jobs(self, table: Table, advance: Callable[[int], None]) -> Iterator[_Job]:
+        columns, counts = table.columns, np.zeros(0, np.int32)
+        for rows in _rebatched(table.batches(), max(1, settings().batch_bytes // 24)):
+            keys = rows[list(columns.key)]
+            if table.model is None:
+                keys = keys.with_columns(rows[str(columns.model)].alias(PRIVATE))
+            obs = self._obs.encode(keys)
+            if columns.draw is None:
+                counts = np.pad(counts, (0, self._obs.count - len(counts)))
+                positions = np.empty_like(obs)
+                count_off(obs, counts, positions)
+                ids = pl.DataFrame({"draw": positions})
+            else:
+                ids = pl.DataFrame(
+                    {
+                        role: rows[name]
+                        for role, name in [("chain", columns.chain), ("draw", columns.draw)]
+                        if name
+                    }
+                )
+            draws = self._encode_draws(ids)
+            values = {role: rows[name] for role, name in columns.values.items()}
+            yield partial(self._shelve_rows, obs, draws, values)
+            advance(rows.height)
+
+    def _shelve_rows(
+        self, obs: Codes, draws: Codes, values: dict[str, pl.Series]
+    ) -> dict[str, list[Segment]]:
+        return {
+            name: segments_of(self._shelf, obs, draws, as_numbers(column))
+            for name, column in values.items()
+        }
+
+    def _block_jobs(self, blocks: Iterable[Block]) -> Iterator[_Job]:
+        model, keys, ids = None, None, None
+        for block in blocks:
+            if block.keys.is_empty() or not len(block.draws):
+                continue
+            if block.keys is not keys or block.model != model:
+                model, keys = block.model, block.keys
+                obs = self._obs.encode(keys.with_columns(pl.lit(model).alias(PRIVATE)))
+            if block.draws is not ids:
+                ids, draws = block.draws, self._encode_draws(block.draws.ids)
+                self._ordered &= ids.ordered
+            yield partial(self._shelve_block, obs, draws, block)
+
+    def _shelve_block(self, obs: Codes, draws: Codes, block: Block) -> dict[str, list[Segment]]:
+        return {
+            name: [Rectangle(self._shelf, obs, draws, values)]
+            for name, values in block.values.items()
+        }
+
+    def _encode_draws(self, ids: pl.DataFrame) -> Codes:
+        codes = self._draws.encode(ids)
+        check_draw_count(self._draws.count, self._label)
+        return codes
+
+    def loaders(self) -> Iterator[Loader]:
+        if not self.size():
+            return
+        keys, ids = self._obs.rows(), self._draws.rows()
+        draws = Draws.of(ids.get_column("chain", default=None), ids["draw"], ordered=self._ordered)
+        share = settings().memory_budget // 8 // max(4, settings().workers)
+        step = max(1, share // (8 * len(draws) * len(self._segments)))
+        if step >> BUCKET_BITS:
+            step = step >> BUCKET_BITS << BUCKET_BITS
+        for first in range(0, keys.height, step):
+            yield partial(self._load, first, keys.slice(first, step), draws)
+
+    def _load(self, first: int, keys: pl.DataFrame, draws: Draws) -> list[Block]:
+        shape = keys.height, len(draws)
+        values = {name: np.zeros(shape) for name in self._segments}
+        seen = {name: np.zeros(shape, np.uint8) for name in self._segments}
+        for name, segments in self._segments.items():
+            for segment in segments:
+                segment.place(first, values[name], seen[name])
+        models = keys.get_column(PRIVATE, default=pl.Series([self._model] * keys.height)).cast(
+            pl.String
+        )
+        keys = keys.drop(PRIVATE, strict=False)
+        present = self._check_counts(seen, models, keys, draws)
+        if present.all() and models.n_unique() == 1:
+            return [Block(models[0], keys, draws, values)]
+        # Observations with other draws get blocks of their own; whether that is a fault is
+        # decided where blocks are compared.
+        kinds: dict[tuple[str, bytes], list[int]] = {}
+        for row, kind in enumerate(
+            zip(models, map(bytes, np.packbits(present, axis=1)), strict=True)
+        ):
+            kinds.setdefault(kind, []).append(row)
+        blocks = []
+        for (model, _), rows in kinds.items():
+            held = np.flatnonzero(present[rows[0]])
+            own = draws if len(held) == len(draws) else Draws(draws.ids[held], draws.ordered)
+            picked = {
+                name: array[rows] if own is draws else array[np.ix_(rows, held)]
+                for name, array in values.items()
+            }
+            blocks += [Block(model, keys[rows], own, picked)] if len(held) else []
+        return blocks
+
+    def _check_counts(
+        self,
+        seen: dict[str, NDArray[np.uint8]],
+        models: pl.Series,
+        keys: pl.DataFrame,
+        draws: Draws,
+    ) -> NDArray[Any]:
+        """Which draws each observation has; no draw twice, and the same for every variable."""
+        (lead, present), *others = ((name, counts > 0) for name, counts in seen.items())
+        for counts in seen.values():
+            if not self._summing and counts.max() > 1:
+                row, draw = map(int, np.argwhere(counts > 1)[0])
+                raise repeated_draw(models[row], obs_of(keys)[row], draws.describe(draw))
+        for name, other in others:
+            if not np.array_equal(present, other):
+                row, draw = map(int, np.argwhere(present != other)[0])
+                has, lacks = (lead, name) if present[row, draw] else (name, lead)
+                raise InputError(
+                    f"Model {models[row]!r}, observation {shown(obs_of(keys)[row])}: "
+                    f"{draws.describe(draw)} has {has!r} but no {lacks!r}. Both must come from the same "
+                    "draws and be labelled alike; arrays count from 0, Stan and R from 1."
+                )
+        return present
+
+
+def _rebatched(batches: Iterator[pl.DataFrame], size: int) -> Iterator[pl.DataFrame]:
+    pending = None
+    for batch in batches:
+        pending = batch if pending is None else pending.vstack(batch)
+        while pending.height >= size:
+            yield pending.head(size)
+            pending = pending.slice(size)
+    if pending is not None and pending.height:
+        yield pending

@@ -1,0 +1,117 @@
+"""Cutting a long table into blocks, on the guess that it is ordered by observation.
+
+Nothing is sorted or hashed. Each worker checks its own rows against the first observation's.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from ..config import settings
+from ..sources import Block, Draws, Loader, Table
+from ..sources.base import check_draw_count
+from ..sources.batches import as_numbers, own_copy
+
+
+class NotWhole(Exception):
+    """The guess that each block holds whole observations was wrong."""
+
+
+class _Run(NamedTuple):
+    """The rows of a model's first observation."""
+
+    model: str
+    draws: Draws
+    pattern: pl.DataFrame
+
+
+def run_loaders(table: Table) -> Iterator[Loader]:
+    pending, run, seen = None, None, set[str]()
+    for batch in chain(table.batches(), [None]):
+        if batch is not None:
+            pending = batch if pending is None else pending.vstack(batch)
+        while pending is not None and pending.height:
+            run = run or _first_run(table, pending, final=batch is None)
+            if run is None:
+                break
+            length = len(run.draws)
+            size = length * max(1, settings().block_bytes // (8 * length * len(table.variables)))
+            if pending.height <= size and batch is not None:
+                break
+            current = run
+            if table.model_of(pending, min(size, pending.height - 1)) != run.model:
+                size = _run_length(pending.head(size + 1)[[str(table.columns.model)]])
+                if run.model in seen and size < 8 * length:
+                    raise NotWhole  # Models take turns; regrouping is faster than tiny blocks.
+                seen.add(run.model)
+                run = None
+            yield partial(_load, table, pending.head(size), current)
+            pending = pending.slice(size)
+
+
+def _run_length(rows: pl.DataFrame) -> int:
+    """How many rows from the start equal the first."""
+    ends = [changes[0] for column in rows if len(changes := _changes(column))]
+    return int(min(ends, default=rows.height))
+
+
+def _changes(column: pl.Series) -> NDArray[Any]:
+    """The positions whose value differs from the one before."""
+    if (numbers := _numbers(column)) is not None:
+        return np.flatnonzero(numbers[1:] != numbers[:-1]) + 1
+    return column[1:].ne_missing(column[:-1]).arg_true().to_numpy() + 1
+
+
+def _numbers(column: pl.Series) -> NDArray[Any] | None:
+    column = column.to_physical()
+    return column.to_numpy() if column.dtype.is_integer() and column.dtype != pl.Int128 else None
+
+
+def _first_run(table: Table, rows: pl.DataFrame, *, final: bool) -> _Run | None:
+    columns, reach = table.columns, 8192
+    identity = rows[[name for name in (columns.model, *columns.key) if name is not None]]
+    while (length := _run_length(identity.head(reach))) == reach:
+        check_draw_count(length, table.label)
+        reach *= 4
+    check_draw_count(length, table.label)
+    if length == rows.height and not final:
+        return None
+    head = rows.head(length)
+    if columns.draw is None:
+        return _Run(
+            table.model_of(rows), Draws.of(None, np.arange(length), ordered=False), pl.DataFrame()
+        )
+    draws = Draws.of(head[columns.chain] if columns.chain else None, head[columns.draw])
+    return _Run(
+        table.model_of(rows),
+        draws,
+        head[[name for name in (columns.chain, columns.draw) if name]].rechunk(),
+    )
+
+
+def _load(table: Table, rows: pl.DataFrame, run: _Run) -> list[Block]:
+    columns, length = table.columns, len(run.draws)
+    regular = (
+        rows.height % length == 0
+        and all(_repeats(rows[expected.name], expected) for expected in run.pattern)
+        and all(not (_changes(rows[name]) % length).any() for name in columns.key)
+        and (table.model is not None or not len(_changes(rows[str(columns.model)])))
+    )
+    if not regular:
+        raise NotWhole
+    keys = pl.DataFrame([own_copy(rows[name].gather_every(length)) for name in columns.key])
+    values = {
+        role: as_numbers(rows[name]).reshape(-1, length) for role, name in columns.values.items()
+    }
+    return [Block(run.model, keys, run.draws, values)]
+
+
+def _repeats(column: pl.Series, pattern: pl.Series) -> bool:
+    if (numbers := _numbers(column)) is not None:
+        return bool((numbers.reshape(-1, len(pattern)) == _numbers(pattern)).all())
+    return pl.concat([pattern, column[: -len(pattern)]]).equals(column)

@@ -1,0 +1,130 @@
+"""Computing a statistic for every observation, here or on an executor."""
+
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from concurrent.futures import Executor, Future, wait
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from ..config import Settings, settings, using
+from ..errors import InputError
+from ..progress import progress
+from ..schema import obs_of
+from ..sources import Block, Source
+from .fold import Done, Ledger, Rules, fold
+from .threads import check_wanted
+
+Columns = Mapping[str, NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class Statistic:
+    """Some numbers per observation."""
+
+    compute: Callable[[Block], Columns]
+    """Runs on worker threads, and is pickled for an executor. NaN becomes null."""
+    columns: Sequence[str]
+    rules: Rules = Rules()
+
+
+class Scored(NamedTuple):
+    table: pl.DataFrame
+    """`model`, `obs`, the statistic's columns as Float64, and `n_draws`."""
+    ledger: Ledger
+
+
+_Task = Future[tuple[Scored, dict[str, Any]]]
+
+
+def empty_table(source: Source, statistic: Statistic) -> pl.DataFrame:
+    obs = obs_of(pl.DataFrame(schema=source.key)).dtype
+    floats = dict.fromkeys(statistic.columns, pl.Float64())
+    return pl.DataFrame(schema={"model": pl.String(), "obs": obs, **floats, "n_draws": pl.Int64()})
+
+
+def score(
+    sources: Sequence[Source], statistic: Statistic, executor: Executor | None
+) -> Generator[Scored, None, None]:
+    """A table for each source, given only once all of that source has been checked."""
+    if executor is not None and not hasattr(executor, "submit"):
+        raise InputError(
+            f"executor= takes a concurrent.futures.Executor, not {type(executor).__name__}."
+        )
+    tasks: list[list[_Task]] = []
+    try:
+        for source in sources:
+            tasks.append([])
+            if executor and source.can_travel():
+                remote = replace(settings(), threads=settings().threads or 1, progress=False)
+                tasks[-1] += (
+                    executor.submit(_score_share, share, statistic, remote)
+                    for share in source.split()
+                )
+        for source, futures in zip(sources, tasks, strict=True):
+            table, ledger = (
+                _merge(source, futures, statistic) if futures else _score(source, statistic)
+            )
+            if table.is_empty() and not source.restricted:
+                raise InputError(
+                    f"{source.label}: every observation has a NaN, so none is left. Fix the values."
+                )
+            yield Scored(table if source.keeps_order else table.sort("model", "obs"), ledger)
+    finally:
+        for future in (future for futures in tasks for future in futures):
+            future.cancel()
+        for source in sources:
+            source.close()
+
+
+def _score_share(
+    source: Source, statistic: Statistic, chosen: Settings
+) -> tuple[Scored, dict[str, Any]]:
+    with using(chosen), closing(source):
+        return _score(source, statistic), source.learned
+
+
+def _score(source: Source, statistic: Statistic) -> Scored:
+    def work(block: Block) -> Columns:
+        return {**statistic.compute(block), "n_draws": np.full(block.keys.height, len(block.draws))}
+
+    def gather(results: Iterator[Done[Columns]]) -> pl.DataFrame:
+        if not (done := list(results)):
+            return empty_table(source, statistic)
+        rows = np.repeat(np.arange(len(done)), [part.keys.height for part in done])
+        model = pl.Series("model", [part.model for part in done], pl.String)[rows]
+        obs = obs_of(pl.concat([part.keys for part in done], rechunk=True))
+        return (
+            as_table([part.result for part in done], statistic)
+            .insert_column(0, model)
+            .insert_column(1, obs)
+        )
+
+    return Scored(*fold(source, work, gather, statistic.rules))
+
+
+def as_table(parts: Sequence[Columns], statistic: Statistic) -> pl.DataFrame:
+    columns = {
+        name: np.concatenate([part[name] for part in parts])
+        for name in [*statistic.columns, "n_draws"]
+    }
+    return pl.DataFrame(columns, nan_to_null=True)
+
+
+def _merge(source: Source, futures: Sequence[_Task], statistic: Statistic) -> Scored:
+    tables, ledger = [], Ledger()
+    with progress(f"Scoring {source.label}", len(futures)) as advance:
+        for future in futures:
+            while isinstance(future, Future) and wait([future], timeout=0.2).not_done:
+                check_wanted()
+            (table, seen), learned = future.result()
+            source.learned.update(learned)
+            tables.append(table)
+            ledger.faults += seen.faults
+            for sample in seen.samples.values():
+                ledger.note(sample, statistic.rules)
+            advance(1)
+    return Scored(pl.concat(tables), ledger)

@@ -1,0 +1,51 @@
+"""Running tasks on threads, in order and a bounded number ahead."""
+
+import contextvars
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from itertools import chain, islice
+from typing import TypeVar
+
+from ..config import settings
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+abandoned: contextvars.ContextVar[threading.Event | None] = contextvars.ContextVar(
+    "abandoned", default=None
+)
+"""Set when nobody waits for the result any more. Ctrl-C reaches only the main thread."""
+
+
+def check_wanted() -> None:
+    if (event := abandoned.get()) and event.is_set():
+        raise CancelledError
+
+
+def threaded_map(
+    function: Callable[[T], R], items: Iterable[T], *, most: int | None = None
+) -> Generator[R, None, None]:
+    """Like `map`, on our threads, with at most `most` items under way."""
+    workers = min(settings().workers, most or settings().workers)
+    items = iter(items)
+    first = list(islice(items, 2))
+    if workers == 1 or len(first) < 2:
+        for item in chain(first, items):
+            check_wanted()
+            yield function(item)
+        return
+    # A pool per call: one that outlived the call would be dead in a forked child.
+    pool = ThreadPoolExecutor(workers, thread_name_prefix="polars-loo")
+    pending: deque[Future[R]] = deque()
+    try:
+        for item in chain((first.pop(0) for _ in range(2)), items):
+            check_wanted()
+            pending.append(pool.submit(contextvars.copy_context().run, function, item))
+            if len(pending) >= (most or 2 * workers + 1):
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,87 @@
+"""Turning whatever a user passes as draws into sources, which all look alike to the engine."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import polars as pl
+
+from ..data import as_frame
+from ..errors import InputError, listed
+from ..schema import MAX_MODELS
+from .arrays import open_array
+from .base import Block, BlockSource, Draws, Grid, Loader, Source
+from .files import open_files
+from .frames import open_frame, open_stream
+from .function import Function, open_function
+from .request import FILE, PARAMETERS, ReadOptions, Request
+from .table import Table
+
+__all__ = [
+    "FILE",
+    "PARAMETERS",
+    "Block",
+    "BlockSource",
+    "Draws",
+    "DrawsLike",
+    "Grid",
+    "Loader",
+    "ReadOptions",
+    "Request",
+    "Source",
+    "Table",
+    "is_lazy",
+    "open_sources",
+]
+
+DrawsLike: TypeAlias = Any
+"""A frame, an Arrow stream, paths, an array, a fit, `from_function(...)`, or a dict of these."""
+
+
+def is_lazy(draws: Any) -> bool:
+    members = draws.values() if isinstance(draws, dict) else [draws]
+    return any(isinstance(member, pl.LazyFrame) for member in members)
+
+
+def open_sources(draws: DrawsLike, request: Request) -> list[Source]:
+    """One source per model, or per table of models. No row is read yet."""
+    if not isinstance(draws, dict):
+        return _open(draws, request)
+    names = [str(name) for name in draws]
+    if not 0 < len(names) <= MAX_MODELS:
+        raise InputError(f"The dict holds {len(names):,} models. Give from 1 to {MAX_MODELS:,}.")
+    if len(set(names)) < len(names):
+        raise InputError(
+            f"Model names must differ as text, and {listed(draws)} do not. Rename one."
+        )
+    named = zip(names, draws.values(), strict=True)
+    return [
+        source for name, member in named for source in _open(member, replace(request, name=name))
+    ]
+
+
+def _open(draws: Any, request: Request) -> list[Source]:
+    members = draws if isinstance(draws, list | tuple) and draws else [draws]
+    if all(isinstance(member, str | os.PathLike) for member in members):
+        return open_files(draws, request)
+    if request.options.get("model") is FILE and request.name is None:
+        raise InputError("model=plo.FILE needs paths. Pass those, or a dict of name → draws.")
+    return [_open_object(draws, request)]
+
+
+def _open_object(draws: Any, request: Request) -> Source:
+    if isinstance(draws, pl.DataFrame | pl.LazyFrame):
+        return open_frame(draws, request)
+    if isinstance(draws, Function):
+        return open_function(draws, request)
+    if type(draws).__module__.startswith("pandas"):
+        return open_frame(as_frame(draws), request)
+    if hasattr(draws, "__arrow_c_stream__") and not isinstance(draws, pl.Series):
+        return open_stream(draws, request)
+    if hasattr(draws, "__array__") and not isinstance(draws, Mapping):
+        return open_array(draws, request)
+    raise InputError(
+        f"{request.label} is a {type(draws).__name__}, which cannot be read as draws. Pass a table, "
+        "a path, an array or a fit; for several models, a dict of name → draws."
+    )

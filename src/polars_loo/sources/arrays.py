@@ -1,0 +1,108 @@
+"""NumPy arrays, and anything that converts to one."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from ..errors import InputError
+from .base import Draws, Grid, Source, check_draw_count
+from .request import PARAMETERS, Request, split_into_chains
+
+MAX_CHAINS = 64
+
+
+class Arranged(NamedTuple):
+    values: NDArray[Any]
+    """Shaped (observation axes..., chain, draw)."""
+    key: list[str]
+
+
+def arrange(array: Any, dims: Sequence[str] | None, n_chains: int | None, owner: str) -> Arranged:
+    """View an array with its observations first."""
+    values = array.astype(float).filled(np.nan) if np.ma.isMaskedArray(array) else np.asarray(array)
+    if not np.can_cast(values.dtype, np.longdouble):
+        raise InputError(f"{owner} is an array of {values.dtype}, not of real numbers. Convert it.")
+    if dims is None:
+        if values.ndim < 3 or not values.shape[0] <= min(MAX_CHAINS, values.shape[1] - 1):
+            raise InputError(
+                f"{owner} is an array of shape {values.shape}, which is not clearly (chain, draw, "
+                f"obs), with at most {MAX_CHAINS} chains and more draws than chains. "
+                'Say what its axes are, as in dims=("draw", "obs").'
+            )
+        key = ["obs"] if values.ndim == 3 else [f"obs_{i}" for i in range(values.ndim - 2)]
+        dims = ["chain", "draw", *key]
+    dims = list(dims)
+    key = [name for name in dims if name not in ("chain", "draw")]
+    if len(set(dims)) != len(dims) or len(dims) != values.ndim or "draw" not in dims or not key:
+        raise InputError(
+            f"{owner} is an array of shape {values.shape}, which dims={tuple(dims)} does not fit. "
+            'Give each axis its own name: one "draw", at most one "chain", the rest observations.'
+        )
+    values = values.transpose(
+        [dims.index(name) for name in (*key, "chain", "draw") if name in dims]
+    )
+    if not values.size:
+        raise InputError(f"{owner} is empty: its shape is {np.shape(array)}. Give it some draws.")
+    if "chain" not in dims:
+        chains, draws = split_into_chains(values.shape[-1], n_chains, owner)
+        values = values.reshape(*values.shape[:-1], len(chains), len(draws))
+    check_draw_count(math.prod(values.shape[-2:]), owner)
+    return Arranged(values, key)
+
+
+def draws_by_axis(values: NDArray[Any]) -> Draws:
+    return Draws.grid(np.arange(values.shape[-2]), np.arange(values.shape[-1]))
+
+
+@dataclass(eq=False, kw_only=True)
+class Arrays(Grid):
+    arrays: Mapping[str, NDArray[Any]]
+    """Each shaped (observation axes..., chain, draw), with `keys` in C order."""
+
+    def read(self, start: int, stop: int) -> dict[str, NDArray[Any]]:
+        return {name: _rows(array, start, stop) for name, array in self.arrays.items()}
+
+    def part(self, start: int, length: int) -> Source:
+        keys = self.keys.slice(start, length)
+        arrays = {
+            name: rows[:, None] for name, rows in self.read(start, start + keys.height).items()
+        }
+        return self.replace(keys=keys, arrays=arrays, observed=None)
+
+
+def _rows(array: NDArray[Any], start: int, stop: int) -> NDArray[Any]:
+    try:
+        rows = array.reshape(-1, *array.shape[-2:], copy=False)[start:stop]
+    except ValueError:  # Flattening would copy all of it.
+        rows = array[np.unravel_index(np.arange(start, stop), array.shape[:-2])]
+    return rows.reshape(stop - start, -1)
+
+
+def open_array(array: Any, request: Request, label: str | None = None) -> Source:
+    label, options = label or request.label, request.options
+    values, key = arrange(array, options.get("dims"), options.get("n_chains"), label)
+    check_one_variable(request, label)
+    if request.variables == (PARAMETERS,) and key == ["obs"]:
+        key = ["parameter"]
+    positions = np.indices(values.shape[:-2], dtype=np.int64).reshape(len(key), -1)
+    return Arrays(
+        label=label,
+        model=request.model,
+        variables=request.variables,
+        keys=pl.DataFrame(dict(zip(key, positions, strict=True))),
+        draws=draws_by_axis(values),
+        arrays={request.variables[0]: values},
+    )
+
+
+def check_one_variable(request: Request, owner: str) -> None:
+    if len(request.variables) > 1:
+        raise InputError(
+            f"{owner} holds only {request.variables[0]!r}, and {request.variables[1]!r} is needed "
+            "too. Pass those draws as predictive=."
+        )

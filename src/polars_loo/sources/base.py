@@ -1,0 +1,226 @@
+"""What every kind of input gives the engine."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from ..config import settings
+from ..errors import InputError, shown
+from ..schema import MAX_DRAWS, obs_of
+
+
+def check_draw_count(count: int, owner: str) -> None:
+    if count > MAX_DRAWS:
+        raise InputError(
+            f"{owner} has more than {MAX_DRAWS:,} draws per observation, which is the limit. "
+            "Check that the key and the draw are the right columns or dimensions, or thin the draws."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """Which draws the columns of a block are. Blocks that have the same ones share one object."""
+
+    ids: pl.DataFrame
+    """`chain` and `draw`, a row per draw; whole numbers are Int64."""
+    ordered: bool = True
+    """False when `draw` only numbers rows that came in no particular order."""
+
+    @classmethod
+    def of(cls, chain: Any, draw: Any, *, ordered: bool = True) -> "Draws":
+        """From two sequences of labels; a `chain` of None means one chain."""
+        chain = np.zeros(len(draw), np.int64) if chain is None else chain
+        ids = [pl.Series("chain", chain), pl.Series("draw", draw)]
+        return cls(pl.DataFrame([_as_label(labels) for labels in ids]), ordered)
+
+    @classmethod
+    def grid(cls, chains: Any, draws: Any) -> "Draws":
+        """Every draw label for the first chain, then for the second, and so on."""
+        return cls.of(np.repeat(chains, len(draws)), np.tile(draws, len(chains)))
+
+    def __len__(self) -> int:
+        return self.ids.height
+
+    @cached_property
+    def in_order(self) -> tuple["Draws", NDArray[np.intp] | None]:
+        """These draws sorted by chain and draw, and the positions that sort them, if any move."""
+        chain, draw = self._ranks
+        order = np.lexsort((draw, chain))
+        if (order[1:] > order[:-1]).all():
+            return self, None
+        return Draws(self.ids[order], self.ordered), order
+
+    @cached_property
+    def repeated(self) -> int | None:
+        """The position of a draw that is there twice."""
+        chain, draw = self._ranks
+        order = self.in_order[1]
+        order = np.arange(len(self)) if order is None else order
+        twice = np.flatnonzero((np.diff(chain[order]) == 0) & (np.diff(draw[order]) == 0))
+        return int(order[twice[0]]) if len(twice) else None
+
+    @cached_property
+    def chain_lengths(self) -> NDArray[np.int64]:
+        """The number of draws in each chain, once the draws are in order."""
+        starts = np.flatnonzero(np.diff(self._ranks[0])) + 1
+        return np.diff(starts, prepend=0, append=len(self))
+
+    @cached_property
+    def _ranks(self) -> list[NDArray[Any]]:
+        return [(s if s.dtype.is_numeric() else s.rank("dense")).to_numpy() for s in self.ids]
+
+    def same_as(self, other: "Draws") -> bool:
+        return self is other or self.ids.equals(other.ids)
+
+    def describe(self, position: int) -> str:
+        chain, draw = self.ids.row(position)
+        one_chain = self.ids["chain"].n_unique() == 1 and chain == 0
+        return f"draw {shown(draw)}" if one_chain else f"chain {shown(chain)}, draw {shown(draw)}"
+
+
+def _as_label(labels: pl.Series) -> pl.Series:
+    if labels.dtype.is_integer() or (labels.dtype.is_float() and (labels % 1 == 0).all()):
+        return labels.cast(pl.Int64)
+    return labels.cast(pl.String) if isinstance(labels.dtype, pl.Categorical | pl.Enum) else labels
+
+
+@dataclass(frozen=True)
+class Block:
+    """Some draws of some observations of one model.
+
+    From a source, the arrays may have any strides and numeric type, and the draws any order. A
+    statistic gets all the draws of each observation, in order, as C-contiguous finite doubles.
+    """
+
+    model: str
+    keys: pl.DataFrame
+    draws: Draws
+    values: Mapping[str, NDArray[Any]]
+    """An observations × draws array for each variable that was asked for."""
+
+
+Loader = Callable[[], Sequence[Block]]
+"""Reads some blocks. It runs on a worker thread, so slow work belongs here."""
+
+
+@dataclass(eq=False, kw_only=True)
+class Source(ABC):
+    """The draws of one model, or of several when a column tells them apart."""
+
+    label: str
+    """What messages call it."""
+    model: str | None
+    """None when a column holds the models."""
+    key: pl.Schema
+    variables: tuple[str, ...]
+    """The arrays that its blocks hold: `log_lik`, `y_rep`, ..."""
+    extras: pl.Schema = field(default_factory=pl.Schema)
+    """What `lookup` can tell of each observation; the observed response is `y`."""
+    by_observation: bool = True
+    """Whether blocks may hold all draws of their observations. If they do not, it only costs time."""
+    keeps_order: bool = False
+    """Whether results follow the source's order of observations, instead of being sorted."""
+    restricted: bool = False
+    """Whether it was filtered, and may therefore be empty."""
+    learned: dict[str, Any] = field(default_factory=dict)
+    """What reading it has shown. An executor's workers send this back."""
+
+    def size(self) -> int | None:
+        """The number of values per variable, if that is cheap to know."""
+        return None
+
+    def lookup(self, columns: Sequence[str]) -> pl.DataFrame:
+        """`obs` and some of the `extras`, a row per observation; with `model` if it has several."""
+        raise NotImplementedError
+
+    def restrict(self, predicate: pl.Expr) -> "Source":
+        """Skip, if it can, what a predicate on `model`, `obs` and the key columns excludes."""
+        return self
+
+    def can_travel(self) -> bool:
+        """Whether it can be pickled and read by another process."""
+        return True
+
+    def split(self) -> list["Source"]:
+        """Parts with whole observations, each a task for an executor."""
+        return [self]
+
+    def close(self) -> None:  # noqa: B027
+        """Free what was opened for reading. A source may be read again afterwards."""
+
+    def replace(self, **changes: Any) -> Self:
+        changed = copy.copy(self)
+        vars(changed).update(changes)
+        return changed
+
+
+@dataclass(eq=False, kw_only=True)
+class BlockSource(Source):
+    """A source that comes in rectangles."""
+
+    @abstractmethod
+    def loaders(self) -> Iterator[Loader]:
+        """Start from the beginning. Blocks that hold the same keys should share their frame."""
+
+
+@dataclass(eq=False, kw_only=True)
+class Grid(BlockSource):
+    """One model whose keys and draws are known, and any range of whose observations can be read."""
+
+    model: str
+    keys: pl.DataFrame
+    draws: Draws
+    observed: pl.DataFrame | None = None
+    """The `extras`, in the order of `keys`."""
+    first: int = 0
+    """The position, for `read`, of the first of `keys`."""
+    key: pl.Schema = field(init=False)
+    keeps_order: bool = True
+
+    def __post_init__(self) -> None:
+        self.key = self.keys.schema
+        if self.observed is not None:
+            self.extras = self.observed.schema
+
+    @abstractmethod
+    def read(self, start: int, stop: int) -> Mapping[str, NDArray[Any]]:
+        """The observations × draws arrays of a range of observations."""
+
+    def step(self) -> int:
+        """How many observations to read at once."""
+        return max(1, settings().block_bytes // (8 * len(self.draws) * len(self.variables)))
+
+    def loaders(self) -> Iterator[Loader]:
+        step, count = self.step(), self.keys.height
+        return (partial(self._load, i, min(i + step, count)) for i in range(0, count, step))
+
+    def _load(self, start: int, stop: int) -> list[Block]:
+        values = self.read(self.first + start, self.first + stop)
+        return [Block(self.model, self.keys.slice(start, stop - start), self.draws, values)]
+
+    def size(self) -> int:
+        return self.keys.height * len(self.draws)
+
+    def lookup(self, columns: Sequence[str]) -> pl.DataFrame:
+        assert self.observed is not None
+        return self.observed[list(columns)].with_columns(obs_of(self.keys))
+
+    def split(self) -> list[Source]:
+        step = max(1, -(-self.keys.height // share_count(self.size())))
+        return [self.part(start, step) for start in range(0, self.keys.height, step)] or [self]
+
+    def part(self, start: int, length: int) -> Source:
+        keys = self.keys.slice(start, length)
+        return self.replace(keys=keys, first=self.first + start, observed=None)
+
+
+def share_count(n_values: int) -> int:
+    """Into how many tasks to split one model for an executor."""
+    return max(1, min(256, n_values * 8 // settings().batch_bytes // 4))

@@ -1,0 +1,71 @@
+"""Reading a Polars frame a bounded batch at a time."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import polars as pl
+from numpy.typing import NDArray
+
+from ..config import settings
+from ..errors import InputError
+
+
+@contextmanager
+def naming(owner: str) -> Iterator[None]:
+    """Turn Polars' complaints about a file into an error that names it."""
+    try:
+        yield
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"{owner} could not be read ({reason}). Check that it is complete, or write it again."
+        ) from error
+
+
+def is_plain_scan(frame: pl.LazyFrame) -> bool:
+    """Whether a frame only reads Parquet or IPC files, so that any slice of it is cheap."""
+    plan = frame.explain()
+    steps = r"(\s*(simple π|SELECT|WITH_COLUMNS|FROM|\[)[^\n]*\n)*\s*(Parquet|Ipc) SCAN "
+    # A method call in the plan may be an expression that looks at other rows.
+    calls = set(re.findall(r"\.(\w+)\(", plan)) - {"alias", "cast", "strict_cast"}
+    return bool(re.match(steps, plan)) and "SELECTION" not in plan and not calls
+
+
+def stream(frame: pl.LazyFrame, rows: int | None = None) -> Iterator[pl.DataFrame]:
+    yield from frame.collect_batches(chunk_size=rows, lazy=True)
+
+
+def read_batches(frame: pl.DataFrame | pl.LazyFrame) -> Iterator[pl.DataFrame]:
+    if isinstance(frame, pl.DataFrame):
+        yield frame
+    elif is_plain_scan(frame):
+        # Polars reads ahead in proportion to its threads; a slice puts a bound on that.
+        window = max(1, settings().memory_budget // 4 // _row_bytes(frame))
+        for start in range(0, frame.select(pl.len()).collect().item(), window):
+            yield from stream(frame.slice(start, window))
+    else:
+        yield from stream(frame)
+
+
+def _row_bytes(frame: pl.LazyFrame) -> int:
+    schema = frame.collect_schema()
+    if any(isinstance(dtype, pl.List | pl.Array) for dtype in schema.dtypes()):
+        return max(1, int(frame.head(1).collect().estimated_size()))
+    return sum(
+        4 if dtype in (pl.Int32, pl.Float32) else 16 if dtype == pl.String else 8
+        for dtype in schema.dtypes()
+    )
+
+
+def as_numbers(column: pl.Series) -> NDArray[Any]:
+    """Floats for a kernel, without a copy where possible. A null becomes NaN."""
+    return (column if column.dtype == pl.Float32 else column.cast(pl.Float64)).to_numpy()
+
+
+def own_copy(column: pl.Series) -> pl.Series:
+    """Keys that are kept must not pin their batch: long strings point into shared buffers."""
+    if column.dtype == pl.String and column.str.len_bytes().gt(12).any():
+        return pl.Series(column.name, column.to_list(), pl.String)
+    return column

@@ -1,0 +1,59 @@
+"""From a path, a glob, a folder or a list of them to files, and from files to models."""
+
+import glob
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from urllib.parse import unquote
+
+from ..errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+
+def expand(given: PathLike | Sequence[PathLike]) -> list[Path]:
+    """The files that are meant, each once. A name that exists is never taken for a pattern."""
+    patterns = [given] if isinstance(given, str | os.PathLike) else given
+    found: list[Path] = []
+    for pattern in map(os.path.expanduser, patterns):
+        matches = (
+            [pattern] if os.path.exists(pattern) else sorted(glob.glob(pattern, recursive=True))
+        )
+        files = [file for match in matches for file in _files_in(Path(match))]
+        if not files:
+            raise InputError(f"No file is found at {pattern!r}. Check the path.")
+        found += files
+    return list(dict.fromkeys(found))
+
+
+def _files_in(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    # Writers leave markers such as `_SUCCESS` and `.crc` files beside their data.
+    entries = sorted(entry for entry in path.iterdir() if not entry.name.startswith((".", "_")))
+    return [file for entry in entries for file in _files_in(entry)]
+
+
+def partitions(path: Path) -> dict[str, str]:
+    """The hive partitions that a file lies in: the `name=value` folders just above it."""
+    found: dict[str, str] = {}
+    for folder in reversed(path.parts[:-1]):
+        name, equals, value = folder.partition("=")
+        if not equals:
+            break
+        found.setdefault(unquote(name), unquote(value))
+    return found
+
+
+def file_names(files: Sequence[Path]) -> list[str]:
+    """A model name for each file: its stem, with as much of the path as tells them apart."""
+    bare = [path.with_suffix("") if path.suffix == ".gz" else path for path in files]
+    stems = [path.stem for path in bare]
+    if len(set(stems)) == len(stems):
+        return stems
+    root = os.path.commonpath([path.absolute().parent for path in files])
+    for paths in [path.with_suffix("") for path in bare], files:
+        found = [path.absolute().relative_to(root).as_posix() for path in paths]
+        if len(set(found)) == len(found):
+            break
+    return found

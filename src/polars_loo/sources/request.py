@@ -1,0 +1,100 @@
+"""What a verb wants from a source, and the options that say how to read it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any, Literal, TypedDict
+
+from ..errors import InputError, check_choice, listed
+from ..schema import DEFAULT_MODEL, Names
+
+
+class ModelFrom(Enum):
+    FILE = "file"
+
+    def __repr__(self) -> str:
+        return "plo.FILE"
+
+
+FILE = ModelFrom.FILE
+"""Pass as `model=` to make each file a model, named after it."""
+
+PARAMETERS = "value"
+"""Asking for this variable asks for the posterior draws, with the key `parameter`."""
+
+
+class ReadOptions(TypedDict, total=False):
+    """The options of every verb that takes draws.
+
+    Attributes
+    ----------
+    obs
+        The column, or columns, that identify an observation.
+    model
+        The column that names the model, or `plo.FILE` for one model per file.
+    chain, draw
+        The columns that number the chain, and the draw within it. None: there is no such column.
+    log_lik
+        The column that holds the log-likelihood.
+    var
+        The variable to read. Several count as separate observations, with `variable` in the key.
+    dims
+        What the axes of an array are, such as `("draw", "obs")`.
+    n_chains
+        How many equal chains lie end to end in a List, or along an axis, that has no chain labels.
+    on_nan
+        `"drop"` leaves out observations that have a NaN or a null, instead of raising.
+    on_truncated
+        `"keep"` uses the whole draws of a file that was cut short, instead of raising.
+    """
+
+    obs: Names | None
+    model: str | ModelFrom | None
+    chain: str | None
+    draw: str | None
+    log_lik: str | None
+    var: Names | None
+    dims: Sequence[str] | None
+    n_chains: int | None
+    on_nan: Literal["raise", "drop"]
+    on_truncated: Literal["raise", "keep"]
+
+
+@dataclass(frozen=True)
+class Request:
+    options: Mapping[str, Any] = field(default_factory=dict)
+    variables: tuple[str, ...] = ("log_lik",)
+    """What blocks must hold: `log_lik`, `y_rep`, `y_mean` or PARAMETERS. `var=` renames the first."""
+    optional: tuple[str, ...] = ()
+    """What they should hold too, if the source has it."""
+    name: str | None = None
+    """The model's name, when a dict gave one."""
+
+    def __post_init__(self) -> None:
+        if unknown := set(self.options) - set(ReadOptions.__annotations__):
+            raise TypeError(f"unexpected keyword argument {listed(sorted(unknown))}")
+        check_choice("on_nan", self.options.get("on_nan", "raise"), ["raise", "drop"])
+        check_choice("on_truncated", self.options.get("on_truncated", "raise"), ["raise", "keep"])
+
+    @property
+    def drop_nan(self) -> bool:
+        return self.options.get("on_nan") == "drop"
+
+    @property
+    def model(self) -> str:
+        return DEFAULT_MODEL if self.name is None else self.name
+
+    @property
+    def label(self) -> str:
+        return "The input" if self.name is None else f"Model {self.name!r}"
+
+
+def split_into_chains(n_draws: int, n_chains: int | None, owner: str) -> tuple[range, range]:
+    """The chain and draw numbers of so many draws that lie chain after chain."""
+    n_chains = 1 if n_chains is None else n_chains
+    if n_chains < 1 or n_draws % n_chains:
+        raise InputError(
+            f"{owner} has {n_draws:,} draws, which do not make n_chains={n_chains} equal chains. "
+            "Correct n_chains=, or give a long table with a chain column."
+        )
+    return range(n_chains), range(n_draws // n_chains)

@@ -1,0 +1,223 @@
+"""Long tables: one row per draw of an observation."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
+
+import polars as pl
+
+from ..errors import InputError, listed
+from ..schema import PRIVATE, as_obs, col
+from ..scratch import stage
+from .base import Source, share_count
+from .batches import is_plain_scan, naming, read_batches
+from .columns import Columns
+
+
+class Part(NamedTuple):
+    """One frame or file of a table."""
+
+    frame: pl.DataFrame | pl.LazyFrame
+    path: str | None = None
+    read: Callable[[list[str]], Iterator[pl.DataFrame]] | None = None
+    """Reads these columns, where Polars could not do so in bounded memory."""
+
+
+@dataclass(eq=False, kw_only=True)
+class Table(Source):
+    """Rows in any order. The engine finds the rectangles in them."""
+
+    parts: list[Part]
+    columns: Columns
+    schema: pl.Schema
+    unread: Iterator[pl.DataFrame] | None = None
+    """A stream, which is put aside as `parts` when first needed, as it can be read only once."""
+    _cleanup: ExitStack | None = field(default=None, init=False)
+
+    def _parts(self) -> list[Part]:
+        if self.unread is not None:
+            self._cleanup, batches, self.unread = ExitStack(), self.unread, None
+            self.parts = [Part(frame) for frame in stage(batches, self._cleanup)]
+        return self.parts
+
+    def close(self) -> None:
+        if self._cleanup:
+            self._cleanup.close()
+            self.parts, self._cleanup = [], None
+
+    def batches(self) -> Iterator[pl.DataFrame]:
+        """The needed columns, checked for nulls in all but the values."""
+        self._check_files_differ()
+        needed, models = self.columns.needed, set[str]()
+        for part in self._parts():
+            owner, row = part.path or self.label, 0
+            frame = (
+                part.frame[needed]
+                if isinstance(part.frame, pl.DataFrame)
+                else part.frame.select(map(col, needed))
+            )
+            with naming(owner) if part.path else nullcontext():
+                for batch in part.read(needed) if part.read else read_batches(frame):
+                    if batch.height:
+                        yield self._checked(batch, owner, row, models)
+                    row += batch.height
+
+    def _checked(self, batch: pl.DataFrame, owner: str, row: int, models: set[str]) -> pl.DataFrame:
+        if changed := [name for name in batch.columns if batch[name].dtype != self.schema[name]]:
+            batch = batch.cast({name: self.schema[name] for name in changed})
+        for name in self.columns.labels:
+            if batch[name].has_nulls():
+                raise InputError(
+                    f"{owner}: column {name!r} is null in row {row + batch[name].is_null().arg_true()[0]:,} "
+                    "(counting from 0). Fill it in, or drop such rows."
+                )
+        if (draw := self.columns.draw) and batch[draw].dtype in (pl.String, pl.Categorical):
+            numbers = batch[draw].cast(pl.String).cast(pl.Int64, strict=False)
+            if numbers.has_nulls():  # As text, draw 10 would come before draw 2.
+                text = batch[draw].filter(numbers.is_null())[0]
+                raise InputError(f"{owner}: column {draw!r} holds {text!r}. Number the draws.")
+            batch = batch.with_columns(numbers)
+        if self.model is not None and self.columns.model:
+            models.update(batch[self.columns.model].unique().cast(pl.String))
+            if len(models) > 1:
+                raise InputError(
+                    f"{owner} was given as the one model {self.model!r}, but its column "
+                    f"{self.columns.model!r} holds {listed(sorted(models))}. Pass it without a name."
+                )
+        return batch
+
+    def _check_files_differ(self) -> None:
+        """With no draw column to clash, the files of two models would pass for one longer fit."""
+        first = self.schema[next(iter(self.columns.values.values()))]
+        if self.columns.draw or first.is_nested() or sum(bool(p.path) for p in self.parts) < 2:
+            return
+        labels = self.columns.labels
+        held = self._distinct([col(name) for name in labels], per_part=True)
+        twice = held.filter(held[labels].is_duplicated()).sort(list(map(col, labels)))
+        if twice.height:
+            raise InputError(
+                f"{listed(self.parts[i].path for i in twice[PRIVATE][:2])} hold the same observations. "
+                "If they are models, pass a dict or model=plo.FILE; if chains, add a chain column."
+            )
+
+    def _distinct(self, columns: Sequence[pl.Expr], *, per_part: bool = False) -> pl.DataFrame:
+        found = []
+        for number, part in enumerate(self._parts()):
+            with naming(part.path) if part.path else nullcontext():
+                rows = part.frame.lazy().select(columns)
+                batches = (
+                    [batch.unique() for batch in read_batches(rows)]
+                    if part.read
+                    else [rows.unique().collect()]
+                )
+            found += [
+                rows.with_columns(pl.lit(number).alias(PRIVATE)) if per_part else rows
+                for rows in batches
+            ]
+        return pl.concat(
+            found or [pl.DataFrame(schema=self.schema).select(columns)], how="vertical_relaxed"
+        ).unique()
+
+    def model_of(self, rows: pl.DataFrame, position: int = 0) -> str:
+        """The name of the model in one row of a batch."""
+        if self.model is not None:
+            return self.model
+        return rows[str(self.columns.model)].slice(position, 1).cast(pl.String)[0]
+
+    def _model(self) -> list[pl.Expr]:
+        if self.model is not None or self.columns.model is None:
+            return []
+        model = col(self.columns.model)
+        is_text = self.schema[self.columns.model] == pl.String
+        return [(model if is_text else model.cast(pl.String)).alias("model")]
+
+    def lookup(self, columns: Sequence[str]) -> pl.DataFrame:
+        wanted = [col(self.columns.extras[name]).alias(name) for name in columns]
+        rows = self._distinct([*self._model(), as_obs(self.key), *wanted])
+        varying = rows.filter(rows.drop(columns).is_duplicated())
+        if varying.height:
+            raise InputError(
+                f"{self.label}: {listed(columns)} must have one value per observation, but varies "
+                f"within observation {listed(varying['obs'].sort()[:1])}. Correct, rename or drop it."
+            )
+        return rows
+
+    def size(self) -> int | None:
+        if not self.parts or not all(
+            isinstance(f, pl.DataFrame) or is_plain_scan(f) for f, *_ in self.parts
+        ):
+            return None
+        return sum(part.frame.lazy().select(pl.len()).collect().item() for part in self.parts)
+
+    def restrict(self, predicate: pl.Expr) -> "Table":
+        if self.unread is not None:
+            return self
+        roots, taken = predicate.meta.root_names(), set(self.schema)
+        made = {"obs": as_obs(self.key)} | {"model": model for model in self._model()}
+        made = {name: expr for name, expr in made.items() if name in roots}
+        if any(
+            name in taken and not expr.meta.undo_aliases().meta.eq(pl.col(name))
+            for name, expr in made.items()
+        ):
+            return self  # The result's column of that name is not the table's.
+        derived = [expr for name, expr in made.items() if name not in taken]
+        keep = partial(_filtered, derived=derived, predicate=predicate)
+        return self.replace(parts=[_narrowed(part, keep) for part in self.parts], restricted=True)
+
+    def can_travel(self) -> bool:
+        return self.unread is None and self._cleanup is None
+
+    def split(self) -> list[Source]:
+        self._check_files_differ()
+        model, lead = self.columns.model, self.columns.key[0]
+        if self.schema[lead].is_nested():
+            return [self]
+        by = [col(name) for name in (model, lead) if name]
+        counts = pl.concat(
+            [part.frame.lazy().group_by(by).agg(pl.len().alias(PRIVATE)) for part in self.parts],
+            how="vertical_relaxed",
+        ).collect()
+        if counts.is_empty() or counts.null_count().sum_horizontal().item():
+            return [self]  # Its worker reports the fault.
+        per_row = self._values_per_row()
+        shares: list[Source] = []
+        for rows in counts.partition_by(model) if model and self.model is None else [counts]:
+            keys = rows[lead].unique().sort()
+            step = -(-len(keys) // share_count(int(rows[PRIVATE].sum()) * per_row))
+            for start in range(0, len(keys), step):
+                low, high = (
+                    pl.lit(keys[i], keys.dtype) for i in (start, min(start + step, len(keys)) - 1)
+                )
+                inside = col(lead).is_between(low, high)
+                if model and self.model is None:
+                    inside &= col(model) == pl.lit(rows[model][0], rows[model].dtype)
+                keep = partial(_filtered, derived=[], predicate=inside)
+                shares.append(self.replace(parts=[_narrowed(part, keep) for part in self.parts]))
+        return shares
+
+    def _values_per_row(self) -> int:
+        name = next(iter(self.columns.values.values()))
+        if not self.schema[name].is_nested():
+            return 1
+        return max(1, int(next(self.batches())[name].head(1).estimated_size()) // 8)
+
+
+def _filtered(
+    frame: pl.DataFrame | pl.LazyFrame, derived: list[pl.Expr], predicate: pl.Expr
+) -> pl.DataFrame | pl.LazyFrame:
+    return (frame.with_columns(derived) if derived else frame).filter(predicate)
+
+
+def _narrowed(part: Part, keep: Callable[..., pl.DataFrame]) -> Part:
+    read = partial(_read_narrowed, part.read, keep) if part.read else None
+    return Part(keep(part.frame), part.path, read)
+
+
+def _read_narrowed(
+    read: Callable[[list[str]], Iterator[pl.DataFrame]],
+    keep: Callable[..., pl.DataFrame],
+    columns: list[str],
+) -> Iterator[pl.DataFrame]:
+    return (keep(batch)[columns] for batch in read(columns))
