@@ -1,0 +1,1 @@
+"""Checks of one model: predictions, calibration, metrics, convergence."""

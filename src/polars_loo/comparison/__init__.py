@@ -1,0 +1,1 @@
+"""Verbs that read pointwise tables: Polars queries, joined on the keys."""

@@ -1,0 +1,57 @@
+"""Pointwise differences from a baseline."""
+
+from typing import Any, Literal
+
+import polars as pl
+
+from ..schema import Names
+from .estimates import APPROXIMATION, model_totals
+from .inputs import Input
+from .pairs import Pairs, ranked
+from .rows import Rows
+
+
+def difference() -> pl.Expr:
+    """Two models that both rule an observation out do not differ on it."""
+    return (pl.col("elpd") - pl.col("base_elpd")).fill_nan(0.0)
+
+
+def diffs(
+    pointwise: Any,
+    *,
+    baseline: str | None = None,
+    by: Names | None = None,
+    data: Any = None,
+    unmatched: Literal["raise", "drop"] = "raise",
+) -> Any:
+    """Each model's elpd minus the baseline's, observation by observation.
+
+    Parameters
+    ----------
+    pointwise
+        A pointwise table, or a dict of them.
+    baseline, by, data, unmatched
+        As in `compare`.
+
+    Returns
+    -------
+    DataFrame or LazyFrame
+        `model`, `obs` and `elpd_diff`; the baseline's rows are 0.
+
+    Examples
+    --------
+    >>> differences = plo.diffs(plo.loo(plo.example("milk")))
+    >>> round(differences.filter(model="M_3")["elpd_diff"].sum(), 1)
+    -3.1
+    """
+    optional = ["y", "target", APPROXIMATION, "method"]
+    table = Input("diffs", pointwise, ["elpd"], optional, by=by, data=data, unmatched=unmatched)
+
+    def compute(rows: Rows) -> pl.LazyFrame:
+        ranking = ranked(rows, rows.totals(elpd=model_totals(rows.columns)["elpd"]), pl.col("elpd"))
+        pairs = Pairs(rows, ranking, baseline, ["elpd"])
+        pairs.totals()
+        paired = rows.frame.join(pairs.base.lazy(), on="obs", how="left", maintain_order="left")
+        return paired.with_columns(elpd_diff=difference())
+
+    return table.run(compute, {"model": pl.String, "obs": table.obs_type, "elpd_diff": pl.Float64})

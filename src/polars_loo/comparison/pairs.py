@@ -1,0 +1,117 @@
+"""Pairing each model's rows with the baseline's, and checking that they may be compared."""
+
+import polars as pl
+
+from ..errors import ComparisonWarning, InputError, listed, shown, warn
+from ..schema import LOO
+from .rows import Rows
+
+_FLOAT32_PRECISION = 2.0**-22
+
+
+def ranked(rows: Rows, totals: pl.DataFrame, score: pl.Expr) -> pl.DataFrame:
+    """Totals with their `rank`, the highest score first within each group."""
+    ordered = totals.sort(*rows.by, -score, "model", nulls_last=True)
+    rank = pl.int_range(1, pl.len() + 1)
+    return ordered.with_columns(rank=rank.over(rows.by) if rows.by else rank)
+
+
+class Pairs:
+    """`frame` has each row with the baseline's `columns` beside it, as `base_<name>`."""
+
+    def __init__(
+        self,
+        rows: Rows,
+        ranking: pl.DataFrame,
+        baseline: str | None,
+        columns: list[str],
+        frame: pl.LazyFrame | None = None,
+    ) -> None:
+        if baseline is not None and str(baseline) not in rows.models:
+            raise InputError(
+                f"baseline={baseline!r} is not among the models {listed(rows.models)}."
+            )
+        is_baseline = pl.col("rank") == 1 if baseline is None else pl.col("model") == str(baseline)
+        self.baselines = ranking.filter(is_baseline)["model", *rows.by]
+        self._rows, frame = rows, rows.frame if frame is None else frame
+        chosen = self.baselines["model"].unique()
+        if len(chosen) == 1:
+            base = frame.filter(pl.col("model") == chosen[0])
+        else:
+            base = frame.join(
+                self.baselines.lazy(), on=["model", *rows.by], how="semi", nulls_equal=True
+            )
+        self.base = base.select(
+            "obs", *(pl.col(name).alias(f"base_{name}") for name in columns)
+        ).collect()
+        self._checks: dict[str, pl.Expr] = {}
+        if len(rows.with_response) > 1:
+            reference = rows.of(rows.with_response[0]).select("obs", reference_y="y")
+            self.base = self.base.join(reference, on="obs")
+            self._checks["other_y"] = _differs(reference["reference_y"]).any()
+        if "target" in rows.columns:
+            self._checks["other_target"] = (
+                pl.col("target").ne_missing(pl.lit(rows.first["target"][0], pl.String)).any()
+            )
+        self.frame = frame.join(self.base.lazy(), on="obs", how="left", build_side="force_right")
+
+    def totals(self, **aggregates: pl.Expr) -> pl.DataFrame:
+        """Aggregates of the pairs per model and group, from a pass that checks `y` and `target`."""
+        totals = self._rows.per_model(self.frame, **aggregates, **self._checks)
+        if "other_y" in totals.columns and totals["other_y"].any():
+            self._refuse_response(totals.filter("other_y")["model"].sort()[0])
+        if "other_target" in totals.columns and totals["other_target"].any():
+            self._check_targets()
+        return totals.drop(self._checks)
+
+    def _refuse_response(self, model: str) -> None:
+        differs = _differs(self.base["reference_y"])
+        row = (
+            self.frame.filter(pl.col("model") == model, differs)
+            .sort("obs")
+            .head(1)
+            .collect()
+            .row(0, named=True)
+        )
+        raise InputError(
+            f"Models {self._rows.with_response[0]!r} and {model!r} were fitted to different y: for "
+            f"observation {shown(row['obs'])} it is {shown(row['reference_y'])} and {shown(row['y'])}. "
+            "If one models a transformation of the other's, convert its scores with plo.jacobian."
+        )
+
+    def _check_targets(self) -> None:
+        found = (
+            self._rows.frame.select("target", "model")
+            .drop_nulls()
+            .unique()
+            .collect()
+            .sort("model", descending=True)
+        )
+        targets = dict(found.iter_rows())
+        if len(targets) < 2:
+            return
+        mix = " and ".join(
+            f"{target} (model {model!r})" for target, model in sorted(targets.items())[:4]
+        )
+        if not all(target == LOO or target.startswith("kfold") for target in targets):
+            raise InputError(
+                f"The models were scored on different tasks: {mix}. Score them all the same way."
+            )
+        warn(
+            f"The models were cross-validated differently: {mix}. Part of their difference comes "
+            "from that; use one method and one set of folds for all if you can.",
+            ComparisonWarning,
+        )
+
+
+def _differs(reference: pl.Series) -> pl.Expr:
+    y, other = pl.col("y"), pl.col("reference_y")
+    if not reference.dtype.is_float():
+        return y != other
+    return (y - other).abs().fill_nan(0) > _FLOAT32_PRECISION * other.abs()
+
+
+def check_comparable(rows: Rows, ranking: pl.DataFrame) -> None:
+    """For a verb that makes no pass over the pairs of its own."""
+    if len(rows.with_response) > 1 or "target" in rows.columns:
+        Pairs(rows, ranking, rows.models[0], []).totals()

@@ -1,0 +1,75 @@
+"""Each model's totals and diagnostics."""
+
+from typing import Any, Literal
+
+import polars as pl
+
+from ..schema import Names
+from .estimates import APPROXIMATION, Scale, model_totals, scale_factor
+from .flags import DIAGNOSTIC_COLUMNS, threshold, unreliable
+from .inputs import Input
+from .rows import Rows, strict_sum
+
+
+def summary(
+    pointwise: Any,
+    *,
+    by: Names | None = None,
+    scale: Scale | None = None,
+    data: Any = None,
+    unmatched: Literal["raise", "drop"] = "raise",
+) -> Any:
+    """Total each model's pointwise results.
+
+    Parameters
+    ----------
+    pointwise
+        A pointwise table, or a dict of them.
+    by, scale, data, unmatched
+        As in `compare`.
+
+    Returns
+    -------
+    DataFrame or LazyFrame
+        Per model: `n_obs`, `elpd`, `se`, `p_eff`, `mcse` (withheld if any row is unreliable),
+        `n_unreliable`, and the counts of Pareto k up to its threshold (`n_k_good`), up to 1
+        (`n_k_bad`) and above (`n_k_very_bad`).
+
+    Examples
+    --------
+    >>> totals = plo.summary(plo.loo(plo.example("milk")))
+    >>> totals["elpd"].round(1).to_list()
+    [4.3, 3.9, 4.5, 7.6]
+    """
+    factor = scale_factor(scale)
+    optional = ["p_eff", "mcse", *DIAGNOSTIC_COLUMNS, APPROXIMATION, "method"]
+    table = Input("summary", pointwise, ["elpd"], optional, by=by, data=data, unmatched=unmatched)
+
+    def compute(rows: Rows) -> pl.DataFrame:
+        k, mcse = (
+            pl.col(name) if name in rows.columns else pl.col("elpd") * None
+            for name in ("pareto_k", "mcse")
+        )
+        limit, flagged = threshold(rows.columns), unreliable(rows.columns).sum()
+        totals = rows.totals(
+            **model_totals(rows.columns),
+            mcse=pl.when(flagged == 0).then(strict_sum(mcse**2).sqrt()),
+            n_unreliable=flagged,
+            n_k_good=(k <= limit).sum(),
+            n_k_bad=((k > limit) & (k <= 1)).sum(),
+            n_k_very_bad=(k > 1).sum(),
+        ).sort(*rows.by, "model", nulls_last=True)
+        return (
+            totals.with_columns(ic=factor * pl.col("elpd"), ic_se=abs(factor) * pl.col("se"))
+            if factor
+            else totals
+        )
+
+    floats = ["elpd", "se", *["se_subsample"] * (APPROXIMATION in table.columns), "p_eff", "mcse"]
+    counts = ["n_unreliable", "n_k_good", "n_k_bad", "n_k_very_bad"]
+    schema = (
+        {"model": pl.String, "n_obs": pl.Int64}
+        | dict.fromkeys(floats, pl.Float64)
+        | dict.fromkeys(counts, pl.Int64)
+    )
+    return table.run(compute, schema | dict.fromkeys(["ic", "ic_se"] if factor else [], pl.Float64))

@@ -1,0 +1,154 @@
+"""The `.loo` namespace of Polars expressions.
+
+This is all that `import polars_loo` loads, so each method imports what it needs.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Literal
+
+import polars as pl
+
+from .errors import ReliabilityWarning, check_choice, warn
+from .schema import POINTWISE, col
+
+if TYPE_CHECKING:
+    from .engine.statistic import Statistic
+    from .scores.loo import REff
+    from .scores.pointwise import Method
+
+Label = str | pl.Expr | None
+
+
+@pl.api.register_expr_namespace("loo")
+class LooNamespace:
+    """Statistics of one observation's draws, as in `pl.col("log_lik").loo.psis()`.
+
+    They work in `agg`, `over` and `select`, and equal the verbs' results. `chain` and `draw` name
+    the columns that order the draws; None says that there is no such column.
+    """
+
+    def __init__(self, expr: pl.Expr) -> None:
+        self._expr = expr
+
+    def psis(
+        self, *, chain: Label = "chain", draw: Label = "draw", r_eff: "REff" = "auto"
+    ) -> pl.Expr:
+        """PSIS-LOO of each group, as a Struct of the pointwise columns.
+
+        Unnest it after the aggregation: inside, Polars would compute it once per field.
+
+        Examples
+        --------
+        >>> draws = plo.example("milk")
+        >>> scores = draws.group_by("model", "obs").agg(psis=pl.col("log_lik").loo.psis())
+        >>> round(scores.unnest("psis").filter(model="M_4")["elpd"].sum(), 2)
+        7.62
+        """
+        from .scores.loo import psis_method
+
+        return _pointwise(psis_method(r_eff), self._groups(chain, draw))
+
+    def psis_list(self, *, n_chains: int | None = None, r_eff: "REff" = "auto") -> pl.Expr:
+        """PSIS-LOO of each row of a List or Array column that holds `n_chains` end to end.
+
+        Examples
+        --------
+        >>> rows = plo.example("milk").group_by("model", "obs").agg("log_lik")
+        >>> scores = rows.select("model", psis=pl.col("log_lik").loo.psis_list(n_chains=4))
+        >>> round(scores.unnest("psis").filter(model="M_4")["elpd"].sum(), 2)
+        7.62
+        """
+        from .scores.loo import psis_method
+
+        return _pointwise(psis_method(r_eff), {"rows": self._expr}, n_chains)
+
+    def waic(self, *, chain: Label = "chain", draw: Label = "draw") -> pl.Expr:
+        """WAIC of each group, as a Struct of the pointwise columns."""
+        from .scores.waic import waic_method
+
+        return _pointwise(waic_method(), self._groups(chain, draw))
+
+    def lpd(self, *, chain: Label = "chain", draw: Label = "draw") -> pl.Expr:
+        """The log of each group's mean likelihood."""
+        from .scores.waic import waic_method
+
+        return _number(waic_method().statistic, "lpd", self._groups(chain, draw))
+
+    def rhat(self, *, chain: Label = "chain", draw: str | pl.Expr = "draw") -> pl.Expr:
+        """The rank-normalised split R-hat of each group."""
+        from .checks.convergence import diagnostics
+
+        return _number(diagnostics("log_lik", ["rhat"]), "rhat", self._groups(chain, draw))
+
+    def ess(
+        self,
+        *,
+        kind: Literal["bulk", "tail", "mean"] = "bulk",
+        chain: Label = "chain",
+        draw: str | pl.Expr = "draw",
+    ) -> pl.Expr:
+        """The effective sample size of each group: of its bulk, its tails or its mean."""
+        from .checks.convergence import diagnostics
+
+        check_choice("kind", kind, ["bulk", "tail", "mean"])
+        return _number(
+            diagnostics("log_lik", [f"ess_{kind}"]), f"ess_{kind}", self._groups(chain, draw)
+        )
+
+    def _groups(self, chain: Label, draw: Label) -> dict[str, pl.Expr]:
+        """Imploded, the groups of a whole batch reach Python in one call."""
+        inputs = {"values": self._expr, "draw": draw, "chain": None if draw is None else chain}
+        return {
+            role: (col(given) if isinstance(given, str) else given).implode()
+            for role, given in inputs.items()
+            if given is not None
+        }
+
+
+def _pointwise(
+    method: "Method", inputs: dict[str, pl.Expr], n_chains: int | None = None
+) -> pl.Expr:
+    warned = False
+
+    def finish(computed: pl.DataFrame) -> pl.Series:
+        nonlocal warned
+        table = method.select(computed)
+        if not warned and not table["reliable"].all():
+            warned = True
+            warn(
+                "Some estimates cannot be trusted: see the fields `reliable` and `note`.",
+                ReliabilityWarning,
+            )
+        return table.to_struct()
+
+    return _apply(method.statistic, inputs, finish, pl.Struct(POINTWISE), n_chains)
+
+
+def _number(statistic: "Statistic", name: str, inputs: dict[str, pl.Expr]) -> pl.Expr:
+    return _apply(statistic, inputs, lambda computed: computed[name], pl.Float64())
+
+
+def _apply(
+    statistic: "Statistic",
+    inputs: dict[str, pl.Expr],
+    finish: Callable[[pl.DataFrame], pl.Series],
+    dtype: pl.DataType,
+    n_chains: int | None = None,
+) -> pl.Expr:
+    from .engine.lists import score_lists
+
+    def batch(columns: Sequence[pl.Series]) -> pl.Series:
+        given = dict(zip(inputs, columns, strict=True))
+        ordered = "rows" in given or "draw" in given
+        return finish(
+            score_lists(
+                statistic,
+                columns[0],
+                given.get("chain"),
+                given.get("draw"),
+                n_chains,
+                ordered=ordered,
+            )
+        )
+
+    return pl.map_batches(list(inputs.values()), batch, return_dtype=dtype, is_elementwise=True)

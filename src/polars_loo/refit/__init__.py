@@ -1,0 +1,1 @@
+"""Verbs that need the model itself: repairs, refits and marginal likelihoods."""

@@ -1,0 +1,1 @@
+"""Verbs that turn draws into a pointwise table."""

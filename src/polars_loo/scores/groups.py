@@ -1,0 +1,113 @@
+"""Leaving out a group of observations at a time."""
+
+import hashlib
+from typing import Any
+
+import polars as pl
+
+from ..data import Data
+from ..engine.derived import Summed, summed
+from ..engine.fold import Rules
+from ..engine.statistic import Scored
+from ..errors import InputError, listed
+from ..schema import PRIVATE, Names, col, key_parts, names
+from ..sources import Source
+from .facts import Facts
+from .pointwise import Job, Method, with_key_columns
+
+
+def digest(table: pl.DataFrame) -> str:
+    """A short name for a table's contents that stays the same from one version to the next."""
+    while structs := [name for name, dtype in table.schema.items() if dtype == pl.Struct]:
+        table = table.unnest(structs, separator=PRIVATE)
+    text = table.select(pl.concat_str(pl.all().cast(pl.String), separator="\t").sort()).to_series()
+    return hashlib.sha256(text.str.join("\n")[0].encode()).hexdigest()[:8]
+
+
+class Grouping:
+    """Finds the group of each observation, in its key, in `data=` or in the source."""
+
+    def __init__(self, facts: Facts, group: Names) -> None:
+        self._source, self._data, self.names = facts.source, facts.data, names(group)
+        if not self.names:
+            raise InputError("group= is empty. Name one column or several.")
+        key = self._source.key
+        nothing = pl.DataFrame(schema={"model": pl.String, "obs": pl.Null})
+        self._others = [name for name in self.names if name not in key]
+        self.schema = pl.Schema(
+            {
+                name: key[name] if name in key else facts.column(nothing, name, "group=").dtype
+                for name in self.names
+            }
+        )
+        if self._data and not set(self._others) <= set(self._data.schema):
+            self._data = None
+
+    def _table(self) -> Data:
+        if self._data is None:
+            rows = self._source.lookup(self._others).drop("model", strict=False).unique()
+            self._data = Data(rows, ["obs"], self._source.label)
+        return self._data
+
+    def __call__(self, model: str, obs: pl.Series) -> pl.DataFrame:
+        """A key that has no row gets any group; `target` reports it, knowing all the keys."""
+        groups = obs.to_frame("obs").select(**key_parts(self._source.key.names()))
+        if self._others:
+            rows, _ = self._table().find(obs)
+            groups = groups.hstack(self._table().table()[self._others][rows])
+        return groups[self.names]
+
+    def target(self, members: pl.DataFrame) -> str:
+        """Check a model's members, and name what leaving out these groups estimates."""
+        if self._others:
+            rows = self._table().rows_for(members["obs"], *map(col, self._others))
+            if len(
+                lost := members["obs"].filter(
+                    rows.select(pl.any_horizontal(pl.all().is_null())).to_series()
+                )
+            ):
+                raise InputError(
+                    f"group= is null for observation {listed(lost, len(lost))}. Give each a group."
+                )
+        sizes = members.group_by(PRIVATE).len()
+        return f"group({', '.join(self.names)}; {digest(sizes)})"
+
+
+class GroupJob(Job):
+    """Scores the sum of the log-likelihood within each group."""
+
+    def __init__(
+        self, source: Source, data: Any, y: str | pl.Expr | None, group: Names, rules: Rules
+    ) -> None:
+        super().__init__(source, data, y)
+        self.group, self.rules = group, rules
+
+    def skippable(self) -> set[str]:
+        return {"model"}
+
+    def prepared(self) -> Source:
+        grouping = Grouping(self.facts, self.group)
+        return summed(self.source, grouping, grouping.schema, self.rules)
+
+    def finish(self, source: Source, scored: Scored, method: Method) -> pl.DataFrame:
+        assert isinstance(source, Summed) and isinstance(source.grouping, Grouping)
+        table = method.select(scored.table)
+        members = {model: source.membership(model) for model in table["model"].unique()}
+        targets = {model: source.grouping.target(rows) for model, rows in members.items()}
+        table = table.with_columns(
+            target=pl.col("model").replace_strict(targets, default=None, return_dtype=pl.String)
+        )
+        rows = pl.concat(
+            [rows.with_columns(model=pl.lit(model)) for model, rows in members.items()]
+            or [table.select("model", "obs", pl.col("obs").alias(PRIVATE))]
+        )
+        y = self.facts.response(rows, self.y)
+        if y is not None and (y.dtype.is_numeric() or y.dtype == pl.Boolean):
+            # The group's total is enough to notice models of a different response.
+            totals = (
+                rows.with_columns(y.cast(pl.Float64))
+                .group_by("model", obs=PRIVATE)
+                .agg(pl.col("y").sum())
+            )
+            table = table.join(totals, on=["model", "obs"], how="left", maintain_order="left")
+        return with_key_columns(table, source.key.names())

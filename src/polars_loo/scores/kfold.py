@@ -1,0 +1,217 @@
+"""K-fold cross-validation from held-out draws."""
+
+import zlib
+from concurrent.futures import Executor
+from dataclasses import replace
+from functools import partial
+from typing import Any, Unpack
+
+import numpy as np
+import polars as pl
+
+from ..data import Data
+from ..engine.fold import Rules
+from ..engine.statistic import Columns, Scored, Statistic, score
+from ..errors import InputError, listed, shown
+from ..schema import PRIVATE, stack_models
+from ..sources import Block, DrawsLike, ReadOptions, Request, Source, is_lazy, open_sources
+from .groups import digest
+from .loo import REff, checked_r_eff
+from .pointwise import Job, Method, run
+from .waic import waic_method
+
+HELD_OUT_COLUMNS = ("elpd", "mcse", "ess", "r_eff", "draws_checksum")
+MAX_MCSE = 0.5
+"""Past this, a mean of held-out likelihoods rests on about three effective draws."""
+HIGH_MCSE = f"mcse > {MAX_MCSE}"
+
+
+def held_out_columns(block: Block, r_eff: float | None) -> Columns:
+    """The log mean likelihood under a fit that did not see the observation, and its error."""
+    from ..kernels.ess import ess
+    from ..kernels.means import means
+
+    log_lik, chains = block.values["log_lik"], block.draws.chain_lengths
+    count, found = len(block.draws), means(log_lik)
+    efficiency = np.full(len(log_lik), r_eff or 1.0)
+    if r_eff is None and block.draws.ordered:
+        sizes = ess(np.exp(log_lik - found.lpd[:, None]), chains)
+        efficiency = np.nan_to_num(sizes / (len(chains) * chains.min()), nan=1.0)
+    variance = np.maximum(found.squared_weights - 1 / count, 0) / efficiency
+    checksum = zlib.crc32(block.draws.ids.hash_rows().to_numpy().tobytes())
+    return {
+        "elpd": found.lpd,
+        "mcse": np.sqrt(np.log1p(variance)),
+        "ess": efficiency * count,
+        "r_eff": efficiency,
+        "draws_checksum": np.full(len(log_lik), float(checksum)),
+    }
+
+
+def held_out_method(
+    name: str, r_eff: REff = "auto", *, drop_nan: bool = False, ragged: bool = False
+) -> Method:
+    """Scores draws from a fit without the observation. The caller sets `target`."""
+    compute = partial(held_out_columns, r_eff=checked_r_eff(r_eff))
+    noisy = pl.col("mcse") > MAX_MCSE
+    columns = {
+        "method": pl.lit(name),
+        "reliable": ~noisy,
+        "note": pl.when(noisy).then(pl.lit(HIGH_MCSE)),
+    }
+    return Method(
+        Statistic(compute, HELD_OUT_COLUMNS, Rules(drop_nan=drop_nan, ragged=ragged)), columns
+    )
+
+
+def kfold_target(obs: pl.Series, fold: pl.Series) -> str:
+    """Names a split, whatever its folds are called and however its rows are ordered."""
+    rows = pl.DataFrame({"obs": obs, "fold": fold}).sort("obs").with_row_index()
+    return f"kfold({fold.n_unique()}; {digest(rows.select('index', first=pl.col('index').min().over('fold')))})"
+
+
+class FoldJob(Job):
+    """Adds `fold` and `target`, and checks that each fold has one set of draws."""
+
+    def __init__(self, source: Source, data: Any, y: str | pl.Expr | None, folds: Any) -> None:
+        super().__init__(source, data, y)
+        if folds is None and not ("fold" in source.key or self.facts.has("fold")):
+            raise InputError(
+                f"{source.label} has no column 'fold'. Pass folds=, the frame from plo.folds or the "
+                "name of a column, so that models are only compared on the same folds."
+            )
+        self._column = folds if isinstance(folds, str) else "fold"
+        self._folds = (
+            None
+            if folds is None or isinstance(folds, str)
+            else Data(folds, source.key.names(), "folds=")
+        )
+        if self._folds and "fold" not in self._folds.schema:
+            raise InputError(
+                "folds= has no column 'fold'. Pass the frame from plo.folds, or rename yours."
+            )
+
+    def skippable(self) -> set[str]:
+        return {"model"}
+
+    def finish(self, source: Source, scored: Scored, method: Method) -> pl.DataFrame:
+        table = scored.table
+        fold = (
+            self._folds.rows_for(table["obs"])["fold"]
+            if self._folds
+            else self.facts.column(table, self._column, "folds=")
+        )
+        table = table.with_columns(fold.alias("fold"))
+        if len(lost := table["obs"].filter(fold.is_null())):
+            raise InputError(
+                f"The fold of observation {listed(lost, len(lost))} is null. Give each one a fold."
+            )
+        if self._folds and table.height:
+            self._check_all_held_out(table, scored)
+        odd = table.filter(pl.col("draws_checksum").n_unique().over("model", "fold") > 1).sort(
+            "model", "fold", "n_draws"
+        )
+        if odd.height:
+            model, key, label, count = odd["model", "obs", "fold", "n_draws"].row(0)
+            raise InputError(
+                f"Model {model!r}, fold {shown(label)}: observation {shown(key)}, with {count:,} draws, does not "
+                "have the same draws as the rest of its fold. Restore the missing rows, and check the folds."
+            )
+        targets = {
+            model: kfold_target(rows["obs"], rows["fold"])
+            for (model,), rows in table.group_by("model")
+        }
+        target = pl.col("model").replace_strict(targets, default=None, return_dtype=pl.String)
+        named = replace(
+            method, columns={**method.columns, "target": target, "fold": pl.col("fold")}
+        )
+        return super().finish(source, Scored(table, scored.ledger), named)
+
+    def _check_all_held_out(self, table: pl.DataFrame, scored: Scored) -> None:
+        assert self._folds
+        for (model,), rows in table.group_by("model"):
+            keys = pl.concat([rows["obs"], *(fault.obs for fault in scored.ledger.faults)])
+            left = (
+                self._folds.table()
+                .with_row_index(PRIVATE)
+                .filter(~pl.col(PRIVATE).is_in(self._folds.find(keys)[0].tolist()))
+            )
+            if left.height:
+                raise InputError(
+                    f"Model {model!r} has no held-out draws for observation {listed(left['obs'], left.height)} "
+                    f"(fold {listed(left['fold'].unique().sort())}). Add the draws of every fold."
+                )
+
+
+class _WithFullFit(FoldJob):
+    def __init__(
+        self, source: Source, data: Any, y: str | pl.Expr | None, folds: Any, full: list[Source]
+    ) -> None:
+        super().__init__(source, data, y, folds)
+        self.full = full
+
+    def finish(self, source: Source, scored: Scored, method: Method) -> pl.DataFrame:
+        table = super().finish(source, scored, method)
+        if table.is_empty():
+            return table
+        sources = [full for full in self.full if full.model is None or full.model in table["model"]]
+        statistic = waic_method(drop_nan=method.statistic.rules.drop_nan).statistic
+        fits = [done.table for done in score(sources, statistic, None)]
+        lpd = []
+        for (model,), rows in table.group_by("model", maintain_order=True):
+            own = stack_models(fits).filter(model=model) if fits else pl.DataFrame()
+            if own.is_empty():
+                raise InputError(
+                    f"full= has no model {model!r}. Name its models as in the held-out draws."
+                )
+            lpd.append(Data(own, ["obs"], f"Model {model!r} in full=").rows_for(rows["obs"])["lpd"])
+        return table.with_columns(lpd=pl.concat(lpd)).with_columns(
+            p_eff=pl.col("lpd") - pl.col("elpd")
+        )
+
+
+def kfold(
+    draws: DrawsLike,
+    *,
+    folds: Any = None,
+    full: DrawsLike = None,
+    r_eff: REff = "auto",
+    data: Any = None,
+    y: str | pl.Expr | None = None,
+    executor: Executor | None = None,
+    **read: Unpack[ReadOptions],
+) -> Any:
+    """Score observations by the fits that left their fold out.
+
+    A row is unreliable when its `mcse` is above 0.5. To have the fits run for you, see
+    `cross_validate`.
+
+    Parameters
+    ----------
+    draws
+        Each observation's log-likelihood under the fit without its fold. Folds may have
+        different numbers of draws.
+    folds
+        The frame from `folds`, or the name of a column of the draws or of `data`. Default: `fold`.
+    full
+        The log-likelihood under the fit to all the data, which gives `lpd` and `p_eff`.
+    r_eff, data, y, executor, **read
+        As in `loo`.
+
+    Returns
+    -------
+    DataFrame or LazyFrame
+        The pointwise table, with `fold`.
+
+    Examples
+    --------
+    >>> held_out = np.random.default_rng(1).normal(-1, 0.1, size=(4, 100, 20))
+    >>> split = plo.folds(pl.DataFrame({"obs": range(20)}), k=5)
+    >>> plo.summary(plo.kfold(held_out, folds=split))["elpd"].round(0).item()
+    -20.0
+    """
+    request = Request(read)
+    kind = FoldJob if full is None else partial(_WithFullFit, full=open_sources(full, request))
+    jobs = [kind(source, data, y, folds) for source in open_sources(draws, request)]
+    method = held_out_method("kfold", r_eff, drop_nan=request.drop_nan, ragged=True)
+    return run("kfold", jobs, method, lazy=is_lazy(draws) or is_lazy(full), executor=executor)

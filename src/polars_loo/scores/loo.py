@@ -1,0 +1,135 @@
+"""Leave-one-out cross-validation by Pareto-smoothed importance sampling."""
+
+import math
+from concurrent.futures import Executor
+from functools import partial
+from numbers import Real
+from typing import Any, Literal, TypeAlias, Unpack
+
+import polars as pl
+
+from ..engine.fold import Rules
+from ..engine.statistic import Columns, Statistic
+from ..errors import InputError
+from ..schema import LOO, Names
+from ..sources import Block, DrawsLike, ReadOptions, Request, is_lazy, open_sources
+from .groups import GroupJob
+from .pointwise import Job, Method, run
+from .reliability import verdict, verdict_columns
+
+REff: TypeAlias = Literal["auto"] | float
+
+PSIS_COLUMNS = ("elpd", "lpd", "mcse", "pareto_k", "ess", "r_eff", "verdict")
+
+
+def checked_r_eff(r_eff: Any) -> float | None:
+    """None stands for "auto"."""
+    if isinstance(r_eff, str) and r_eff == "auto":
+        return None
+    if not isinstance(r_eff, Real) or not 0 < float(r_eff) < math.inf:
+        raise InputError(
+            f'r_eff={r_eff!r}: give "auto" or one positive number; 1 means independent draws.'
+        )
+    return float(r_eff)
+
+
+def psis_columns(block: Block, r_eff: float | None) -> Columns:
+    from ..kernels import psis
+
+    if r_eff is None and not block.draws.ordered:
+        r_eff = 1.0
+    result = psis.loo(block.values["log_lik"], block.draws.chain_lengths, r_eff)
+    return {
+        **result._asdict(),
+        "verdict": verdict(result.pareto_k, result.outcome, len(block.draws)),
+    }
+
+
+def importance_columns(method: str) -> dict[str, pl.Expr]:
+    """The pointwise columns that follow from `elpd`, `lpd` and `verdict`."""
+    p_eff = pl.col("lpd") - pl.col("elpd")
+    return {"p_eff": p_eff, "target": pl.lit(LOO), "method": pl.lit(method), **verdict_columns()}
+
+
+def psis_method(r_eff: REff, *, drop_nan: bool = False) -> Method:
+    compute = partial(psis_columns, r_eff=checked_r_eff(r_eff))
+    return Method(
+        Statistic(compute, PSIS_COLUMNS, Rules(drop_nan=drop_nan, marks="elpd")),
+        importance_columns("psis"),
+    )
+
+
+def score_draws(
+    name: str,
+    draws: DrawsLike,
+    request: Request,
+    method: Method,
+    *,
+    group: Names | None = None,
+    data: Any,
+    y: str | pl.Expr | None,
+    executor: Executor | None,
+) -> Any:
+    """Score each observation, or each group."""
+    jobs = [
+        Job(source, data, y)
+        if group is None
+        else GroupJob(source, data, y, group, method.statistic.rules)
+        for source in open_sources(draws, request)
+    ]
+    return run(name, jobs, method, lazy=is_lazy(draws), executor=executor)
+
+
+def loo(
+    draws: DrawsLike,
+    *,
+    r_eff: REff = "auto",
+    group: Names | None = None,
+    data: Any = None,
+    y: str | pl.Expr | None = None,
+    executor: Executor | None = None,
+    **read: Unpack[ReadOptions],
+) -> Any:
+    """Estimate how well each observation is predicted when it is left out (PSIS-LOO).
+
+    Parameters
+    ----------
+    draws
+        Log-likelihood draws of one model or several, from any source.
+    r_eff
+        The efficiency of the draws relative to independent ones. `"auto"` estimates it for each
+        observation if the draws have an order, and is 1 otherwise.
+    group
+        Leave out a group at a time: columns of the key, of `data` or of the table.
+    data
+        One row per observation. Its columns are added to the result.
+    y
+        The response as modelled: a column or an expression. Models of different `y` are not
+        compared. Default: the source's observed data, else the `y` of `data`.
+    executor
+        Any `concurrent.futures.Executor`, to spread the work over processes or a cluster.
+    **read
+        How to read the draws; see `ReadOptions`.
+
+    Returns
+    -------
+    DataFrame or LazyFrame
+        The pointwise table, lazy if `draws` is.
+
+    References
+    ----------
+    Vehtari, Gelman and Gabry (2017), Statistics and Computing 27.
+    Vehtari, Simpson, Gelman, Yao and Gabry (2024), JMLR 25.
+
+    Examples
+    --------
+    >>> pointwise = plo.loo(plo.example("eight_schools"))
+    >>> pointwise.filter(~pl.col("reliable")).select("model", "obs", "pareto_k", "note")
+    shape: (1, 4)
+    ...
+    """
+    request = Request(read)
+    method = psis_method(r_eff, drop_nan=request.drop_nan)
+    return score_draws(
+        "loo", draws, request, method, group=group, data=data, y=y, executor=executor
+    )

@@ -1,0 +1,43 @@
+"""Small inputs that many tests build."""
+
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from polars.testing import assert_frame_equal
+
+DATA = Path(__file__).parent / "data"
+
+
+def normal_log_lik(n_obs=12, n_draws=100, n_chains=4, *, seed=0, rho=0.0):
+    """(chain, draw, obs) log-likelihoods of a normal mean, whose draws have autocorrelation rho."""
+    rng = np.random.default_rng(seed)
+    y = rng.normal(size=n_obs)
+    noise = autoregressive(rng, (n_chains, n_draws), rho)
+    mu = y.mean() + noise[..., None] / np.sqrt(n_obs + 5)
+    return -0.5 * (y - mu) ** 2 - 0.5 * np.log(2 * np.pi)
+
+
+def autoregressive(rng, shape, rho):
+    """Standard normal draws that follow an AR(1) process along the second axis."""
+    noise = rng.normal(size=shape)
+    for i in range(1, shape[1] if rho else 0):
+        noise[:, i] = rho * noise[:, i - 1] + np.sqrt(1 - rho**2) * noise[:, i]
+    return noise
+
+
+def long_table(array, name="log_lik", **more):
+    """A (chain, draw, obs) array as a long table, ordered by observation."""
+    obs, chain, draw = np.indices(array.transpose(2, 0, 1).shape).reshape(3, -1)
+    values = {key: a.transpose(2, 0, 1).ravel() for key, a in {name: array, **more}.items()}
+    return pl.DataFrame({"chain": chain, "draw": draw, "obs": obs, **values})
+
+
+def shuffled(frame, seed=0):
+    return frame.sample(fraction=1, shuffle=True, seed=seed)
+
+
+def assert_same(a, b, tolerance=1e-12, **options):
+    assert_frame_equal(
+        a.lazy().collect(), b.lazy().collect(), rel_tol=tolerance, abs_tol=tolerance, **options
+    )
