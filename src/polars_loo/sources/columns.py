@@ -1,7 +1,7 @@
 """Which column of a long table is which."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import polars as pl
@@ -24,7 +24,7 @@ SPELLINGS = {
     PARAMETERS: ("value", ".value"),
 }
 # What R and pandas call the row names that they save.
-ROW_NAMES = re.compile(r"|Unnamed: 0|__index_level_0__|\.\.\.1")
+ROW_NAMES = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_0__|\.\.\.1", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -48,13 +48,19 @@ class Columns:
         return list(dict.fromkeys([*self.labels, *self.values.values()]))
 
 
+def folded(name: str) -> str:
+    """A column name without the differences that people do not mean: `Log Lik ` is `log_lik`."""
+    return name.strip().lower().replace(" ", "_")
+
+
 def find_column(columns: Iterable[str], spellings: Iterable[str], owner: str) -> str | None:
     """The column with the first of these names; in another letter case if there is just one."""
     columns = list(columns)
     for spelling in spellings:
         if spelling in columns:
             return spelling
-        found = [column for column in columns if column.strip().lower() == spelling.lower()]
+        spelling = folded(spelling)
+        found = [column for column in columns if folded(column) == spelling]
         if len(found) > 1:
             raise InputError(
                 f"{owner} has the columns {listed(found)}. Rename or drop all but one."
@@ -64,47 +70,62 @@ def find_column(columns: Iterable[str], spellings: Iterable[str], owner: str) ->
     return None
 
 
-def resolve_columns(schema: pl.Schema, request: Request, owner: str) -> Columns:
-    options = dict(request.options)
-    if options.get("model") is FILE:
-        del options["model"]
-    if options.get("var") is not None:
-        options[request.variables[0]] = names(options["var"])[0]
+def _named(columns: Iterable[str], option: str, name: str, owner: str) -> str:
+    if (found := find_column(columns, [name], owner)) is None:
+        raise InputError(
+            f"{owner} has no column {name!r}, which {option}= names. "
+            f"Its columns are {listed(columns, most=12)}."
+        )
+    return found
 
-    def named(option: str, name: str) -> str:
-        if (found := find_column(schema, [name], owner)) is None:
-            raise InputError(
-                f"{owner} has no column {name!r}, which {option}= names. "
-                f"Its columns are {listed(schema, most=12)}."
-            )
-        return found
 
-    key = [named("obs", name) for name in names(options.get("obs"))]
+def label_columns(columns: Iterable[str], request: Request, owner: str) -> dict[str, str]:
+    """The `model`, `chain` and `draw` columns that there are."""
+    options, roles = request.options, ("model", "chain", "draw")
     given = {
-        role: named(role, name)
-        for role, name in options.items()
-        if role in SPELLINGS and role != "obs" and name is not None
+        role: _named(columns, role, name, owner)
+        for role in roles
+        if (name := options.get(role)) not in (None, FILE)
+    }
+    free = [column for column in columns if column not in given.values()]
+    open_roles = [r for r in roles if r not in given and (r == "model" or r not in options)]
+    found = {role: find_column(free, SPELLINGS[role], owner) for role in open_roles}
+    return given | {role: name for role, name in found.items() if name is not None}
+
+
+def unknown_columns(columns: Iterable[str], *, but: Sequence[str] = ()) -> list[str]:
+    """The columns that have no role by their name."""
+    known = {name for spellings in SPELLINGS.values() for name in spellings} - set(but)
+    return [c for c in columns if folded(c) not in known and not ROW_NAMES.fullmatch(c.strip())]
+
+
+def resolve_columns(schema: pl.Schema, request: Request, owner: str) -> Columns:
+    key = [_named(schema, "obs", name, owner) for name in names(request.options.get("obs"))]
+    given = {
+        role: _named(schema, role if request.options.get(role) else "var", named[0], owner)
+        for role in (*request.variables, *request.optional)
+        if (named := request.named(role))
     }
     free = [column for column in schema if column not in (*key, *given.values())]
+    given |= label_columns(free, request, owner)
+    free = [column for column in free if column not in given.values()]
 
     def column(role: str) -> str | None:
-        if role in given or (role in ("chain", "draw") and role in options):
+        if role in given or role in ("model", "chain", "draw"):
             return given.get(role)
         return find_column(free, SPELLINGS[role], owner)
 
     values = {role: column(role) for role in (*request.variables, *request.optional)}
     for role in request.variables:
         if values[role] is None:
-            option = "log_lik" if role == "log_lik" else "var"
-            remedy = (
-                f"Name it with {option}=" if role == request.variables[0] else "Add or rename it"
-            )
             raise InputError(
-                f"{owner} has no column {role!r}; it has {listed(schema, most=12)}. {remedy}."
+                f"{owner} has no column {role!r}; it has {listed(schema, most=12)}. Name it with "
+                f"{'var' if role == PARAMETERS else role}=. If each row is a draw and each column "
+                'an observation, pass dims=("draw", "obs").'
             )
     present = {role: name for role, name in values.items() if name is not None}
     for name in present.values():
-        _check_numbers(schema, name, owner)
+        check_numbers(schema, name, owner)
 
     key = key or _default_key(schema, free, owner)
     used = [column("model"), column("chain"), column("draw"), *key, *present.values()]
@@ -117,11 +138,11 @@ def _default_key(schema: pl.Schema, free: list[str], owner: str) -> list[str]:
     if obs := find_column(free, ["obs"], owner):
         if isinstance(dtype := schema[obs], pl.Struct):  # Plain columns are faster to check.
             fields = [field.name for field in dtype.fields]
-            if len(fields) > 1 and set(fields) <= set(free) - {obs}:
+            # Several variables need not have the same dimensions, which leaves nulls in the fields.
+            if len(fields) > 1 and set(fields) <= set(free) - {obs, "variable"}:
                 return fields
         return [obs]
-    known = {spelling for spellings in SPELLINGS.values() for spelling in spellings}
-    unknown = [c for c in free if c.strip().lower() not in known and not ROW_NAMES.fullmatch(c)]
+    unknown = unknown_columns(free)
     if len(unknown) == 1:
         return unknown
     problem = f"any of {listed(unknown)} could identify" if unknown else "nothing else identifies"
@@ -131,9 +152,9 @@ def _default_key(schema: pl.Schema, free: list[str], owner: str) -> list[str]:
     )
 
 
-def _check_numbers(schema: pl.Schema, name: str, owner: str) -> None:
+def check_numbers(schema: pl.Schema, name: str, owner: str, *, nested: bool = True) -> None:
     dtype = schema[name]
-    while isinstance(dtype, pl.List | pl.Array):
+    while nested and isinstance(dtype, pl.List | pl.Array):
         dtype = dtype.inner  # type: ignore[assignment]
     if not (dtype.is_numeric() or dtype in (pl.Boolean, pl.Null)):
         raise InputError(

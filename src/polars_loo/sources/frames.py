@@ -1,6 +1,6 @@
-"""Tables in memory, lazy frames and Arrow streams."""
+"""Tables in memory, lazy frames and Arrow streams, and which layout a table has."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import polars as pl
@@ -11,7 +11,12 @@ from .base import Source
 from .columns import resolve_columns
 from .lists import Lists, chains_in
 from .request import Request
+from .stacked import name_and_value, reshaping
 from .table import Part, Table
+from .variables import Selection, select_columns
+from .wide import open_wide
+
+_Batches = Iterator[pl.DataFrame] | None
 
 
 def open_frame(frame: pl.DataFrame | pl.LazyFrame, request: Request) -> Source:
@@ -29,25 +34,48 @@ def open_stream(stream: Any, request: Request) -> Source:
     return open_table([], schema, request, request.label, (pl.DataFrame(batch) for batch in reader))
 
 
+def wide_selection(columns: list[str], request: Request, label: str) -> Selection | None:
+    """The columns to read if the table is wide, and None if it is long."""
+    if len(columns) < 100 and name_and_value(columns, label):
+        return None
+    return select_columns(columns, request, label)
+
+
 def open_table(
+    parts: list[Part], schema: pl.Schema, request: Request, label: str, unread: _Batches = None
+) -> Source:
+    """A table in any layout."""
+    if selection := wide_selection(schema.names(), request, label):
+        return open_wide(parts, schema, selection, request, label, unread)
+    if change := reshaping(schema, request, label):
+        parts, schema, unread = _changed(change.apply, parts, schema, unread)
+        request = change.request
+    return _open_long(parts, schema, request, label, unread)
+
+
+def _changed(
+    change: Callable[[pl.LazyFrame], pl.LazyFrame],
     parts: list[Part],
     schema: pl.Schema,
-    request: Request,
-    label: str,
-    unread: Iterator[pl.DataFrame] | None = None,
+    unread: _Batches,
+) -> tuple[list[Part], pl.Schema, _Batches]:
+    return (
+        [Part(change(part.frame.lazy()), part.path) for part in parts],
+        change(pl.LazyFrame(schema=schema)).collect_schema(),
+        unread and (change(batch.lazy()).collect() for batch in unread),
+    )
+
+
+def _open_long(
+    parts: list[Part], schema: pl.Schema, request: Request, label: str, unread: _Batches
 ) -> Source:
-    """A table in the long layout, or with a List or an Array of draws per row."""
+    """A row per draw of an observation, or a List or an Array of draws per row."""
     columns = resolve_columns(schema, request, label)
     nested = [name for name in columns.needed if isinstance(schema[name], pl.List | pl.Array)]
-    if nested and {columns.chain, columns.draw} & set(
-        nested
-    ):  # As `group_by(...).agg(...)` leaves them.
-        selected = [col(name) for name in nested]
-        parts = [Part(part.frame.lazy().explode(selected), part.path) for part in parts]
-        unread = unread and (batch.explode(selected) for batch in unread)
-        return open_table(
-            parts, pl.DataFrame(schema=schema).explode(selected).schema, request, label, unread
-        )
+    if {columns.chain, columns.draw} & set(nested):  # As `group_by(...).agg(...)` leaves them.
+        lists = [col(name) for name in nested]
+        parts, schema, unread = _changed(lambda rows: rows.explode(lists), parts, schema, unread)
+        return _open_long(parts, schema, request, label, unread)
 
     shared: dict[str, Any] = {
         "label": label,

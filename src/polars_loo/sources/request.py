@@ -6,7 +6,7 @@ from enum import Enum
 from typing import Any, Literal, TypedDict
 
 from ..errors import InputError, check_choice, listed
-from ..schema import DEFAULT_MODEL, Names
+from ..schema import DEFAULT_MODEL, Names, names
 
 
 class ModelFrom(Enum):
@@ -29,13 +29,15 @@ class ReadOptions(TypedDict, total=False):
     Attributes
     ----------
     obs
-        The column, or columns, that identify an observation.
+        The column, or columns, that identify an observation. For an array or a wide table, the
+        names to give its indices; for xarray, coordinates.
     model
         The column that names the model, or `plo.FILE` for one model per file.
     chain, draw
         The columns that number the chain, and the draw within it. None: there is no such column.
-    log_lik
-        The column that holds the log-likelihood.
+    log_lik, y_rep, y_mean
+        The column or variable that holds the log-likelihood, the predictive draws and the draws
+        of the expected response.
     var
         The variable to read. Several count as separate observations, with `variable` in the key.
     dims
@@ -53,6 +55,8 @@ class ReadOptions(TypedDict, total=False):
     chain: str | None
     draw: str | None
     log_lik: str | None
+    y_rep: Names | None
+    y_mean: Names | None
     var: Names | None
     dims: Sequence[str] | None
     n_chains: int | None
@@ -76,6 +80,19 @@ class Request:
         check_choice("on_nan", self.options.get("on_nan", "raise"), ["raise", "drop"])
         check_choice("on_truncated", self.options.get("on_truncated", "raise"), ["raise", "keep"])
 
+    def named(self, role: str) -> list[str]:
+        """What the user calls one of the variables; empty if that is left to the source."""
+        own, var = names(self.options.get(role)), names(self.options.get("var"))
+        return list(dict.fromkeys((var or own) if role == self.variables[0] else own))
+
+    @property
+    def wants_parameters(self) -> bool:
+        return self.variables[0] == PARAMETERS
+
+    @property
+    def keep_truncated(self) -> bool:
+        return self.options.get("on_truncated") == "keep"
+
     @property
     def drop_nan(self) -> bool:
         return self.options.get("on_nan") == "drop"
@@ -87,6 +104,17 @@ class Request:
     @property
     def label(self) -> str:
         return "The input" if self.name is None else f"Model {self.name!r}"
+
+
+def index_names(count: int, given: Sequence[str], owner: str) -> list[str]:
+    """The key columns for indices that have no names of their own; `given` is from `obs=`."""
+    if given and len(given) != count:
+        raise InputError(
+            f"{owner} numbers its observations with {count} "
+            f"{'index' if count == 1 else 'indices'}, and obs= gives {listed(given)}. "
+            "Give one name for each."
+        )
+    return list(given) or (["obs"] if count == 1 else [f"obs_{i}" for i in range(count)])
 
 
 def split_into_chains(n_draws: int, n_chains: int | None, owner: str) -> tuple[range, range]:

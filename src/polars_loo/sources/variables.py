@@ -1,0 +1,182 @@
+"""Which columns of a wide table hold which variable, going by names such as `log_lik[3]`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from ..errors import InputError, listed
+from ..schema import MAX_COLUMNS, names
+from .columns import ROW_NAMES, SPELLINGS, find_column, folded, label_columns
+from .request import PARAMETERS, Request, index_names
+
+# `a[1,x]` from posterior and ArviZ; `a.1.2` from Stan; `a.1.2.` once R has tidied the brackets.
+_ELEMENT = r"^(?:(?<base>[^\[]+)\[(?<index>.+)\]|(?<stem>.+?)\.(?<dotted>\d+(?:\.\d+)*)\.?)$"
+# What R, pandas and Polars call the columns of a matrix that has no names.
+_UNNAMED = r"^(?i:v|x|column_|\.\.\.)?(\d{1,18})$"
+_NOT_DRAWS = {*SPELLINGS["model"], *SPELLINGS["chain"], *SPELLINGS["draw"]}
+_NOT_PARAMETERS = [*SPELLINGS["log_lik"], *SPELLINGS["y_rep"]]
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The columns to read, by their position in the table."""
+
+    keys: pl.DataFrame
+    values: dict[str, NDArray[Any]]
+    """For each variable, the position that goes with each key."""
+    labels: dict[str, int]
+    """The `model`, `chain` and `draw` columns, if there are any."""
+
+
+def elements(name: pl.Expr) -> list[pl.Expr]:
+    """Split names into the `variable`, its `index` if any, and the `parameter` as we spell it."""
+    name = name.str.strip_chars()
+    part = name.str.extract_groups(_ELEMENT).struct.field
+    variable = pl.coalesce(part("base"), part("stem"), name).str.strip_chars()
+    index = pl.coalesce(
+        part("index").str.replace_all(r"\s*,\s*", ","), part("dotted").str.replace_all(r"\.", ",")
+    ).str.strip_chars()
+    parameter = pl.coalesce(pl.format("{}[{}]", variable, index), name)
+    return [variable.alias("variable"), index.alias("index"), parameter.alias("parameter")]
+
+
+def is_parameter(variable: pl.Expr) -> pl.Expr:
+    """Whether a variable counts among the parameters when none are named."""
+    diagnostic = variable.str.ends_with("__") & (variable != "lp__")
+    return ~diagnostic & ~variable.str.to_lowercase().is_in(_NOT_PARAMETERS)
+
+
+def select_columns(columns: Sequence[str], request: Request, owner: str) -> Selection | None:
+    """The wanted columns of a table with a row per draw; None if it is not such a table."""
+    if len(columns) > MAX_COLUMNS:
+        raise InputError(
+            f"{owner} has {len(columns):,} columns, and the limit is {MAX_COLUMNS:,}. "
+            "Write it as a long table, or in several files."
+        )
+    table = (
+        pl.LazyFrame({"name": pl.Series(columns, dtype=pl.String)})
+        .with_row_index("position")
+        .with_columns(elements(pl.col("name")))
+        .collect()
+    )
+    plain = table.filter(pl.col("index").is_null())["name"].to_list()
+    lead = request.variables[0]
+    if lead != PARAMETERS and find_column(plain, request.named(lead) or SPELLINGS[lead], owner):
+        # A scalar beside indexed variables is one more observation, and not a long table.
+        named = table.filter(pl.col("variable").is_in(request.named(lead)))
+        if named["index"].is_null().all():
+            return None
+    labels = label_columns(plain, request, owner)
+    spare = [n for n in plain if ROW_NAMES.fullmatch(n.strip()) or folded(n) in _NOT_DRAWS]
+    table = table.filter(~pl.col("name").is_in([*labels.values(), *spare]))
+    chosen = _parameters(table, request, owner) if lead == PARAMETERS else None
+    if chosen is None and (chosen := _observations(table, request, owner)) is None:
+        return None
+    if tuple(request.options.get("dims") or ["draw"])[0] not in ("draw", "chain"):
+        raise InputError(
+            f"{owner} is a table, whose rows are always draws, and dims= says otherwise. "
+            "Transpose it, or pass it as an array."
+        )
+    return Selection(*chosen, {role: columns.index(name) for role, name in labels.items()})
+
+
+_Chosen = tuple[pl.DataFrame, dict[str, NDArray[Any]]]
+
+
+def _parameters(table: pl.DataFrame, request: Request, owner: str) -> _Chosen:
+    if wanted := request.named(PARAMETERS):
+        spellings = [table[column] for column in ("variable", "parameter", "name")]
+        for name in wanted:
+            if not any(name in column for column in spellings):
+                raise no_variable(owner, name, table["variable"].unique(maintain_order=True))
+        table = table.filter(pl.any_horizontal(column.is_in(wanted) for column in spellings))
+    else:
+        table = table.filter(is_parameter(pl.col("variable")))
+    if table.is_empty():
+        raise InputError(f"{owner} holds no parameters. Pass the posterior draws, or use var=.")
+    _check_distinct(table, ["parameter"], owner)
+    return table[["parameter"]], {PARAMETERS: table["position"].to_numpy()}
+
+
+def no_variable(owner: str, name: str, present: Sequence[str] | pl.Series) -> InputError:
+    return InputError(
+        f"{owner} has no variable {name!r}; it has {listed(present, len(present), most=12)}. "
+        "Choose one with var=, or have the sampler save it."
+    )
+
+
+def _observations(table: pl.DataFrame, request: Request, owner: str) -> _Chosen | None:
+    lead, *others = request.variables
+    present = table["variable"].unique(maintain_order=True).to_list()
+
+    def columns_of(role: str) -> pl.DataFrame | None:
+        found = []
+        for spellings in [[name] for name in request.named(role)] or [list(SPELLINGS[role])]:
+            if (variable := find_column(present, spellings, owner)) is None:
+                if request.named(role) and table["index"].is_not_null().any():
+                    raise no_variable(owner, spellings[0], present)
+                return None
+            found.append(table.filter(pl.col("variable") == variable))
+            _check_distinct(found[-1], ["index"], owner)
+        return pl.concat(part.with_columns(part=i) for i, part in enumerate(found))
+
+    first = columns_of(lead)
+    if first is None and (first := _matrix(table, request, owner)) is None:
+        return None
+    values = {lead: first["position"].to_numpy()}
+    for role in (*others, *request.optional):
+        other, needed = columns_of(role), role in others or request.named(role)
+        if other is not None and other.height == first.height:
+            on = ["part", "index"]
+            matched = first[on].join(other, on=on, nulls_equal=True, maintain_order="left")
+            if matched.height == first.height:
+                values[role] = matched["position"].to_numpy()
+        if needed and role not in values:
+            raise InputError(
+                f"{owner} has no variable {role!r} with the same elements as {lead!r}; it has "
+                f"{listed(present, most=12)}. Name it with {role}=, or pass it as predictive=."
+            )
+    return _keys(first, request, owner), values
+
+
+def _matrix(table: pl.DataFrame, request: Request, owner: str) -> pl.DataFrame | None:
+    """Every column is an observation: if they are only numbered, or if `dims=` says so."""
+    if request.options.get("var") or request.options.get("log_lik"):
+        return None
+    name = pl.col("name").str.strip_chars()
+    # Reading a table and saving it again gives its row names a heading.
+    table = table.filter((pl.col("position") > 1) | ~name.is_in(["X", "index", "rowname"]))
+    table = table.with_columns(index=name.str.extract(_UNNAMED), variable=pl.lit(""), part=0)
+    if table["index"].has_nulls() and request.options.get("dims"):
+        table = table.with_columns(index=name.str.replace_all(",", "\0"))
+    if table.is_empty() or table["index"].has_nulls():
+        return None
+    _check_distinct(table, ["index"], owner)
+    return table
+
+
+def _keys(chosen: pl.DataFrame, request: Request, owner: str) -> pl.DataFrame:
+    parts = chosen["index"].fill_null("1").str.split(",")
+    count = int(parts.list.len().to_numpy().max())
+    columns = [
+        _as_key(parts.list.get(i, null_on_oob=True).str.replace_all("\0", ",")).alias(name)
+        for i, name in enumerate(index_names(count, names(request.options.get("obs")), owner))
+    ]
+    return pl.DataFrame([chosen["variable"], *columns] if chosen["part"].max() else columns)
+
+
+def _as_key(text: pl.Series) -> pl.Series:
+    """Whole numbers, unless that would lose something, as it would of `007`."""
+    numbers = text.cast(pl.Int64, strict=False)
+    return numbers if numbers.cast(pl.String).equals(text) else text
+
+
+def _check_distinct(table: pl.DataFrame, by: list[str], owner: str) -> None:
+    if (twice := table.filter(table[by].is_duplicated())).height:
+        raise InputError(
+            f"{owner} has the column {twice['name'][0]!r} twice. Rename or drop one of them."
+        )
