@@ -1,0 +1,63 @@
+"""Which observations there are, which of them are scored together, and how a refit is told."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from ..data import Data, as_frame
+from ..errors import InputError, listed
+from ..schema import PRIVATE, Names, as_obs, col, names
+from ..scores.groups import digest
+
+
+@dataclass(frozen=True)
+class Observations:
+    """A table with one row for each, sorted by its column `obs`."""
+
+    table: pl.DataFrame
+    key: Sequence[str]
+
+    @classmethod
+    def of(cls, data: Any, obs: Names | None, what: str = "data=") -> "Observations":
+        """The key is `obs=`, else the column `obs`, else the row number from 0."""
+        table, key = as_frame(data, what).lazy().collect(), names(obs) or ["obs"]
+        if key == ["obs"] and "obs" not in table.columns:
+            table = table.with_columns(obs=pl.int_range(pl.len()))
+        known = Data(table, key, what)
+        keys = known.table()["obs"].sort()
+        if keys.is_empty() or keys.has_nulls():
+            raise InputError(f"{what} is empty or has a null key. Give each observation a row.")
+        return cls(known.rows_for(keys), key)
+
+    @property
+    def obs(self) -> pl.Series:
+        return self.table["obs"]
+
+    def keys(self, obs: pl.Series) -> pl.DataFrame:
+        """What `refit` is given: the key columns under their own names."""
+        return obs.struct.unnest() if obs.dtype == pl.Struct else obs.to_frame(self.key[0])
+
+    def labels(self, columns: Names, option: str) -> pl.Series:
+        """One value per observation from some columns: its group, its fold or its time."""
+        table = self.table
+        if self.obs.dtype == pl.Struct:
+            table = table.hstack([c for c in self.obs.struct.unnest() if c.name not in table])
+        if not names(columns) or not set(names(columns)) <= set(table.columns):
+            raise InputError(
+                f"{option} names {listed(names(columns))}, but the columns at hand are "
+                f"{listed(table.columns, most=12)}. Pass data= with one row per observation."
+            )
+        unknown = pl.any_horizontal(col(name).is_null() for name in names(columns))
+        if len(lost := table.filter(unknown)["obs"]):
+            raise InputError(
+                f"{option} is null for observation {listed(lost, len(lost))}. Give each a value."
+            )
+        return table.select(as_obs(names(columns))).to_series()
+
+
+def group_target(group: Names, labels: pl.Series) -> str:
+    """The `target` that `loo(group=...)` gives these groups."""
+    sizes = labels.to_frame(PRIVATE).group_by(PRIVATE).len()
+    return f"group({', '.join(names(group))}; {digest(sizes)})"
