@@ -12,11 +12,13 @@ from ..errors import InputError, listed
 from ..schema import MAX_MODELS
 from .arrays import open_array
 from .base import Block, BlockSource, Draws, Grid, Loader, Source
+from .cmdstan import files_of_fit
 from .files import open_files
 from .frames import open_frame, open_stream
 from .function import Function, open_function
 from .request import FILE, PARAMETERS, ReadOptions, Request
 from .table import Table
+from .trees import is_tree, open_tree
 
 __all__ = [
     "FILE",
@@ -62,6 +64,7 @@ def open_sources(draws: DrawsLike, request: Request) -> list[Source]:
 
 
 def _open(draws: Any, request: Request) -> list[Source]:
+    draws = files_of_fit(draws) or draws
     members = draws if isinstance(draws, list | tuple) and draws else [draws]
     if all(isinstance(member, str | os.PathLike) for member in members):
         return open_files(draws, request)
@@ -75,7 +78,9 @@ def _open_object(draws: Any, request: Request) -> Source:
         return open_frame(draws, request)
     if isinstance(draws, Function):
         return open_function(draws, request)
-    if type(draws).__module__.startswith("pandas"):
+    if is_tree(draws):
+        return open_tree(draws, request)
+    if type(draws).__module__.startswith("pandas") and hasattr(draws, "columns"):
         return open_frame(as_frame(draws), request)
     if hasattr(draws, "__arrow_c_stream__") and not isinstance(draws, pl.Series):
         return open_stream(draws, request)

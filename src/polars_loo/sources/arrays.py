@@ -3,15 +3,20 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from ..config import settings
 from ..errors import InputError
+from ..schema import names
 from .base import Draws, Grid, Source, check_draw_count
-from .request import PARAMETERS, Request, split_into_chains
+from .paths import only_file
+from .request import Request, index_names, split_into_chains
+from .tiles import reading
 
 MAX_CHAINS = 64
 
@@ -34,8 +39,7 @@ def arrange(array: Any, dims: Sequence[str] | None, n_chains: int | None, owner:
                 f"obs), with at most {MAX_CHAINS} chains and more draws than chains. "
                 'Say what its axes are, as in dims=("draw", "obs").'
             )
-        key = ["obs"] if values.ndim == 3 else [f"obs_{i}" for i in range(values.ndim - 2)]
-        dims = ["chain", "draw", *key]
+        dims = ["chain", "draw", *index_names(values.ndim - 2, [], owner)]
     dims = list(dims)
     key = [name for name in dims if name not in ("chain", "draw")]
     if len(set(dims)) != len(dims) or len(dims) != values.ndim or "draw" not in dims or not key:
@@ -83,21 +87,61 @@ def _rows(array: NDArray[Any], start: int, stop: int) -> NDArray[Any]:
     return rows.reshape(stop - start, -1)
 
 
-def open_array(array: Any, request: Request, label: str | None = None) -> Source:
-    label, options = label or request.label, request.options
-    values, key = arrange(array, options.get("dims"), options.get("n_chains"), label)
+@dataclass(eq=False, kw_only=True)
+class _Stored(Grid):
+    """A `.npy` file. It is mapped anew for each read, so that what was read does not stay."""
+
+    path: Path
+    request: Request
+
+    def step(self) -> int:
+        return max(1, settings().batch_bytes // (8 * len(self.draws)))
+
+    def read(self, start: int, stop: int) -> dict[str, NDArray[Any]]:
+        values, _ = _arranged(_mapped(self.path), self.request, self.label)
+        return {self.variables[0]: _rows(values, start, stop)}
+
+
+def _mapped(path: Path) -> NDArray[Any]:
+    with reading(repr(str(path))):
+        return np.load(path, mmap_mode="r", allow_pickle=False)
+
+
+def _arranged(array: Any, request: Request, label: str) -> Arranged:
+    return arrange(array, request.options.get("dims"), request.options.get("n_chains"), label)
+
+
+def _grid_fields(arranged: Arranged, request: Request, label: str) -> dict[str, Any]:
     check_one_variable(request, label)
-    if request.variables == (PARAMETERS,) and key == ["obs"]:
-        key = ["parameter"]
+    values, key = arranged
     positions = np.indices(values.shape[:-2], dtype=np.int64).reshape(len(key), -1)
-    return Arrays(
-        label=label,
-        model=request.model,
-        variables=request.variables,
-        keys=pl.DataFrame(dict(zip(key, positions, strict=True))),
-        draws=draws_by_axis(values),
-        arrays={request.variables[0]: values},
-    )
+    if given := names(request.options.get("obs")):
+        key = key if set(given) == set(key) else index_names(len(key), given, label)
+    keys = pl.DataFrame(dict(zip(key, positions, strict=True)))
+    if request.wants_parameters:
+        index = pl.concat_str(pl.all(), separator=",")
+        name = pl.lit((request.named(request.variables[0]) or ["theta"])[0])
+        keys = keys.select(parameter=pl.format("{}[{}]", name, index))
+    return {
+        "label": label,
+        "model": request.model,
+        "variables": request.variables,
+        "keys": keys,
+        "draws": draws_by_axis(values),
+    }
+
+
+def open_array(array: Any, request: Request) -> Source:
+    arranged = _arranged(array, request, request.label)
+    arrays = {request.variables[0]: arranged.values}
+    return Arrays(arrays=arrays, **_grid_fields(arranged, request, request.label))
+
+
+def open_npy(files: Sequence[Path], request: Request) -> Source:
+    path = only_file(files)
+    label = repr(str(path))
+    fields = _grid_fields(_arranged(_mapped(path), request, label), request, label)
+    return _Stored(path=path.absolute(), request=request, **fields)
 
 
 def check_one_variable(request: Request, owner: str) -> None:

@@ -5,15 +5,39 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..errors import InputError
+from .arrays import open_npy
 from .base import Source
 from .batches import naming
+from .cmdstan import open_run
 from .columnar import IPC, PARQUET, open_columnar
+from .frames import wide_selection
+from .long_text import open_long_text
 from .paths import PathLike, expand, file_names, partitions
 from .request import FILE, Request
+from .stan_config import is_stan
+from .stores import HDF5, NETCDF3, ZIP, open_store
+from .text import Head, read_head
+from .wide_text import open_wide_text
 
 Reader = Callable[[Sequence[Path], Request], Source]
 
-_BY_FIRST_BYTES: dict[bytes, Reader] = {PARQUET: open_columnar, IPC: open_columnar}
+_BY_FIRST_BYTES: dict[bytes, Reader] = {
+    PARQUET: open_columnar,
+    IPC: open_columnar,
+    b"\x93NUMPY": open_npy,
+    HDF5: open_store,
+    **dict.fromkeys(NETCDF3, open_store),
+    ZIP: open_store,
+}
+_FROM_R = "In R, save the draws with write.csv or arrow::write_parquet."
+_UNREAD = {
+    **dict.fromkeys([".rds", ".rda", ".rdata", ".qs"], f"a file of R objects. {_FROM_R}"),
+    **dict.fromkeys([".xlsx", ".xls", ".ods"], "a spreadsheet. Save it as a UTF-8 CSV file."),
+    **dict.fromkeys(
+        [".pkl", ".pickle", ".npz"], "a bundle of objects. Load it and pass the draws."
+    ),
+}
+_BINARY = {".parquet": "Parquet", ".arrow": "Arrow IPC", ".nc": "netCDF", ".npy": "NumPy"}
 
 
 def open_files(given: PathLike | Sequence[PathLike], request: Request) -> list[Source]:
@@ -31,23 +55,54 @@ def open_files(given: PathLike | Sequence[PathLike], request: Request) -> list[S
     return [_reader(paths)(paths, replace(request, name=name)) for name, paths in models.items()]
 
 
+def open_text(files: Sequence[Path], request: Request) -> Source:
+    heads = [read_head(path) for path in files]
+    if _one_kind({is_stan(head): head.path for head in heads}):
+        return open_run(heads, request)
+    wide = {head: wide_selection(head.names, request, _header_of(head)) for head in heads}
+    if _one_kind({selection is None: head.path for head, selection in wide.items()}):
+        return open_long_text(heads, request)
+    return open_wide_text({head: found for head, found in wide.items() if found}, request)
+
+
+def _header_of(head: Head) -> str:
+    return f"{head.label} (line {head.header.number})"
+
+
 def _reader(files: Sequence[Path]) -> Reader:
-    readers = {_reader_of(path): path for path in files}
-    if len(readers) > 1:
-        first, second = map(str, list(readers.values())[:2])
+    readers = {reader_of(path): path for path in files}
+    _one_kind(readers)
+    return next(iter(readers))
+
+
+def _one_kind(kinds: dict[Reader, Path] | dict[bool, Path]) -> bool:
+    """The truth of the one kind that some files have."""
+    if len(kinds) > 1:
+        first, second = map(str, list(kinds.values())[:2])
         raise InputError(
             f"{first!r} and {second!r} are different kinds of file. Pass only the files of one "
             "fit, or a dict or model=plo.FILE for several models."
         )
-    return next(iter(readers))
+    return bool(next(iter(kinds)))
 
 
-def _reader_of(path: Path) -> Reader:
-    with naming(repr(str(path))), path.open("rb") as file:
+def reader_of(path: Path) -> Reader:
+    """Going by a file's first bytes: its name may be anything."""
+    if path.is_dir():
+        return open_store
+    label, suffix = repr(str(path)), path.suffix.lower()
+    with naming(label), path.open("rb") as file:
         start = file.read(8)
+    if not start:
+        raise InputError(f"{label} is empty. Check the path, or write it again.")
+    if suffix in _UNREAD:
+        raise InputError(f"{label} is {_UNREAD[suffix]}")
     for signature, reader in _BY_FIRST_BYTES.items():
         if start.startswith(signature):
             return reader
-    raise InputError(
-        f"{str(path)!r} is {'not a Parquet or Arrow IPC file' if start else 'empty'}. Check the path."
-    )
+    if suffix in _BINARY:
+        raise InputError(
+            f"{label} is not a {_BINARY[suffix]} file, though it is named like one. "
+            "Write it again, or correct its name."
+        )
+    return open_text

@@ -6,9 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import unquote
 
-from ..errors import InputError
+from ..errors import InputError, listed
 
 PathLike = str | os.PathLike[str]
+
+ZARR_MARKERS = ("zarr.json", ".zgroup")
+# What lies beside the draws in a sampler's folder.
+_NOT_DRAWS = {".txt", ".log", ".json", ".md", ".stan", ".hpp", ".exe", ".py", ".r"}
 
 
 def expand(given: PathLike | Sequence[PathLike]) -> list[Path]:
@@ -27,11 +31,29 @@ def expand(given: PathLike | Sequence[PathLike]) -> list[Path]:
 
 
 def _files_in(path: Path) -> list[Path]:
-    if not path.is_dir():
+    if not path.is_dir() or any((path / marker).exists() for marker in ZARR_MARKERS):
         return [path]
     # Writers leave markers such as `_SUCCESS` and `.crc` files beside their data.
     entries = sorted(entry for entry in path.iterdir() if not entry.name.startswith((".", "_")))
-    return [file for entry in entries for file in _files_in(entry)]
+    found = [file for entry in entries for file in _files_in(entry)]
+    return [file for file in found if file.suffix.lower() not in _NOT_DRAWS] or found
+
+
+def label_of(files: Sequence[Path]) -> str:
+    """What messages call the files of one source."""
+    if len(files) == 1:
+        return repr(str(files[0]))
+    return f"The set of files {listed(map(str, files), most=2)}"
+
+
+def only_file(files: Sequence[Path]) -> Path:
+    """For the formats whose every file is a whole fit."""
+    if len(files) > 1:
+        raise InputError(
+            f"{listed(map(str, files), most=2)} each hold a whole fit. If they are models, pass a "
+            "dict or model=plo.FILE; if chains, join them along the chain axis first."
+        )
+    return files[0]
 
 
 def partitions(path: Path) -> dict[str, str]:
@@ -47,7 +69,9 @@ def partitions(path: Path) -> dict[str, str]:
 
 def file_names(files: Sequence[Path]) -> list[str]:
     """A model name for each file: its stem, with as much of the path as tells them apart."""
-    bare = [path.with_suffix("") if path.suffix == ".gz" else path for path in files]
+    bare = [
+        path.with_suffix("") if path.suffix.lower() in (".gz", ".zip") else path for path in files
+    ]
     stems = [path.stem for path in bare]
     if len(set(stems)) == len(stems):
         return stems

@@ -50,28 +50,47 @@ def is_parameter(variable: pl.Expr) -> pl.Expr:
     return ~diagnostic & ~variable.str.to_lowercase().is_in(_NOT_PARAMETERS)
 
 
-def select_columns(columns: Sequence[str], request: Request, owner: str) -> Selection | None:
-    """The wanted columns of a table with a row per draw; None if it is not such a table."""
+def _parsed(columns: Sequence[str]) -> pl.DataFrame:
+    table = pl.LazyFrame({"name": pl.Series(columns, dtype=pl.String)}).with_row_index("position")
+    return table.with_columns(elements(pl.col("name"))).collect()
+
+
+def variables_of(columns: Sequence[str]) -> pl.Series:
+    variables = _parsed(columns)["variable"].unique(maintain_order=True)
+    return variables.filter(~variables.str.ends_with("__"))
+
+
+def select_columns(
+    columns: Sequence[str], request: Request, owner: str, *, labelled: bool = True
+) -> Selection | None:
+    """The wanted columns of a table with a row per draw; None if it is not such a table.
+
+    Unless it is `labelled`, no column is taken for the model, the chain or the draw.
+    """
     if len(columns) > MAX_COLUMNS:
         raise InputError(
             f"{owner} has {len(columns):,} columns, and the limit is {MAX_COLUMNS:,}. "
             "Write it as a long table, or in several files."
         )
-    table = (
-        pl.LazyFrame({"name": pl.Series(columns, dtype=pl.String)})
-        .with_row_index("position")
-        .with_columns(elements(pl.col("name")))
-        .collect()
-    )
+    table = _parsed(columns)
     plain = table.filter(pl.col("index").is_null())["name"].to_list()
     lead = request.variables[0]
     if lead != PARAMETERS and find_column(plain, request.named(lead) or SPELLINGS[lead], owner):
         # A scalar beside indexed variables is one more observation, and not a long table.
         named = table.filter(pl.col("variable").is_in(request.named(lead)))
         if named["index"].is_null().all():
-            return None
-    labels = label_columns(plain, request, owner)
-    spare = [n for n in plain if ROW_NAMES.fullmatch(n.strip()) or folded(n) in _NOT_DRAWS]
+            if labelled:
+                return None
+            raise InputError(
+                f"{owner} has one number per draw for {lead}, and one per observation is needed. "
+                "Declare it as a vector, and do not sum it."
+            )
+    labels = label_columns(plain, request, owner) if labelled else {}
+    spare = [
+        name
+        for name in plain
+        if ROW_NAMES.fullmatch(name.strip()) or (labelled and folded(name) in _NOT_DRAWS)
+    ]
     table = table.filter(~pl.col("name").is_in([*labels.values(), *spare]))
     chosen = _parameters(table, request, owner) if lead == PARAMETERS else None
     if chosen is None and (chosen := _observations(table, request, owner)) is None:

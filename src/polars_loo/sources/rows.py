@@ -1,0 +1,140 @@
+"""Parsing the lines of a wide text file, in time that is linear in their width."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from ..config import settings
+from .cells import as_float, is_missing, no_label, not_a_number, tidy
+from .text import Head, Line, is_number
+from .variables import Selection
+
+_SWAP_MARKS = bytes.maketrans(b",.", b".,")
+# Polars parses a piece of this size while it is in the CPU's cache.
+_PIECE_BYTES = 2**21
+
+
+def batched(lines: Iterable[Line], size: int) -> Iterator[list[Line]]:
+    batch, held = [], 0
+    for line in lines:
+        batch.append(line)
+        held += len(line.text) + 200  # What Python needs to keep a line.
+        if held >= size:
+            yield batch
+            batch, held = [], 0
+    if batch:
+        yield batch
+
+
+def batches(lines: Iterable[Line]) -> Iterator[list[Line]]:
+    """As many lines at a time as make one block."""
+    return batched(lines, settings().batch_bytes)
+
+
+@dataclass(frozen=True, eq=False)
+class RowParser:
+    head: Head
+    selection: Selection
+
+    @cached_property
+    def _text_labels(self) -> dict[str, int]:
+        labels, row = self.selection.labels.items(), self.head.first_row
+        named = [i for role, i in labels if role == "chain" and row[i:] and not is_number(row[i])]
+        return {role: i for role, i in labels if role == "model" or i in named}
+
+    @cached_property
+    def _numeric(self) -> NDArray[Any]:
+        """The columns that must hold numbers. A first one that starts so gives away `Total`."""
+        labels = set(self.selection.labels.values()) - set(self._text_labels.values())
+        if 0 not in self._text_labels.values() and any(map(is_number, self.head.first_row[:1])):
+            labels.add(0)
+        extra = np.array(sorted(labels), np.int64)
+        return np.unique(np.concatenate([extra, *self.selection.values.values()]))
+
+    def parse(self, lines: Sequence[Line]) -> tuple[dict[str, NDArray[Any]], dict[str, pl.Series]]:
+        """A lines × keys array of each variable, and the label columns."""
+        table, done = np.empty((len(lines), len(self.head.names))), 0
+        for piece in batched(lines, _PIECE_BYTES):
+            out = table[done : done + len(piece)]
+            if not self._parse_at_once(piece, out):
+                self._parse_by_cell(piece, out)
+            done += len(piece)
+        values = {role: _take(table, at) for role, at in self.selection.values.items()}
+        return values, self._labels(lines, table)
+
+    def _parse_at_once(self, lines: Sequence[Line], out: NDArray[Any]) -> bool:
+        """Read all fields as one long column. False if any line needs a closer look."""
+        separator, texts = self.head.separator.encode(), [x.text.rstrip(b"\r\n") for x in lines]
+        if self.head.decimal_comma and separator == b",":
+            return False
+        if any(_count(text, separator) != out.shape[1] - 1 for text in texts):
+            return False
+        data = separator.join([b"0", *texts, b"0"])  # Polars skips empty fields at either end.
+        if self.head.decimal_comma or b'"' in data:
+            data = data.translate(_SWAP_MARKS if self.head.decimal_comma else None, b'"')
+        try:
+            column = pl.read_csv(
+                data,
+                has_header=False,
+                schema={"value": pl.Float64},
+                eol_char=self.head.separator,
+                separator="\n",
+                quote_char=None,
+                ignore_errors=True,
+            ).to_series()[1:-1]
+        except pl.exceptions.PolarsError:
+            return False
+        if len(column) != out.size:
+            return False
+        if column.has_nulls():
+            unread = column.is_null().to_numpy().reshape(out.shape)
+            if unread[:, self._numeric].any():
+                return False
+        out[:] = column.to_numpy().reshape(out.shape)
+        return True
+
+    def _parse_by_cell(self, lines: Sequence[Line], out: NDArray[Any]) -> None:
+        wanted = self._numeric.tolist()
+        texts = [cells[i] for cells in map(self.head.cells, lines) for i in wanted]
+        cells = tidy(pl.col("text"))
+        number = as_float(cells, decimal_comma=self.head.decimal_comma)
+        found = pl.DataFrame({"text": texts}).select(
+            number=number, wrong=number.is_null() & ~is_missing(cells)
+        )
+        if found["wrong"].any():
+            first = found["wrong"].arg_true()[0]
+            row, column = divmod(first, len(wanted))
+            raise not_a_number(self.head, lines[row].number, wanted[column], texts[first])
+        out[:, wanted] = found["number"].to_numpy().reshape(len(lines), -1)
+
+    def _labels(self, lines: Sequence[Line], table: NDArray[Any]) -> dict[str, pl.Series]:
+        labels = {}
+        for role, position in self.selection.labels.items():
+            if role in self._text_labels:
+                texts = [self.head.cells(line)[position].strip() or None for line in lines]
+                labels[role] = pl.Series(texts, dtype=pl.String)
+            else:
+                numbers = pl.Series(table[:, position].copy())
+                labels[role] = numbers.set(~(numbers.abs() < 2**53), None)
+            if labels[role].has_nulls():
+                row = labels[role].is_null().arg_true()[0]
+                raise no_label(self.head, lines[row].number, position)
+        return labels
+
+
+def _count(text: bytes, byte: bytes) -> int:
+    if len(text) < 2048:
+        return text.count(byte)
+    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == byte[0]))
+
+
+def _take(table: NDArray[Any], positions: NDArray[Any]) -> NDArray[Any]:
+    """Some columns; a view if they lie side by side."""
+    if (np.diff(positions) == 1).all():
+        return table[:, positions[0] : positions[-1] + 1]
+    return table.take(positions, axis=1)
