@@ -63,7 +63,7 @@ class _Densities:
         return p | {f"th{name}": p["mu"] + p["tau"] * p[name] for name in effects}
 
     def _log_lik(self, theta: Values, x: Named) -> Values:
-        x = defaultdict(float, x)  # None of these models has the spline's columns.
+        x = defaultdict(lambda: np.zeros(1), x)  # These models use no spline columns.
         return STUDIES[self.study](x, self._constrained(theta)).log_density(x["y"]).sum(axis=0)
 
     def log_lik(self, theta: Values, key: Any) -> Values:

@@ -27,7 +27,7 @@ class Affine(NamedTuple):
 
     def inverse(self) -> "Affine":
         factor = 1 / self.factor if self.factor.ndim == 1 else np.linalg.inv(self.factor)
-        return Affine(self.new_mean, factor, self.old_mean)
+        return Affine(self.new_mean, np.asarray(factor, float), self.old_mean)
 
     def log_det(self) -> float:
         return float(np.log(self.factor if self.factor.ndim == 1 else self.factor.diagonal()).sum())

@@ -33,11 +33,11 @@ _READ = {
 }
 FACTORS = pl.Schema(
     {
-        "model": pl.String,
-        "rank": pl.Int64,
-        **dict.fromkeys(["log_bf", "mcse_log_bf", "bf"], pl.Float64),
-        **dict.fromkeys(["strength", "favours"], pl.String),
-        **dict.fromkeys(["prior", "probability"], pl.Float64),
+        "model": pl.String(),
+        "rank": pl.Int64(),
+        **dict.fromkeys(["log_bf", "mcse_log_bf", "bf"], pl.Float64()),
+        **dict.fromkeys(["strength", "favours"], pl.String()),
+        **dict.fromkeys(["prior", "probability"], pl.Float64()),
         **_READ,
     }
 )

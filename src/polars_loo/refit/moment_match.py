@@ -13,10 +13,9 @@ import polars as pl
 from ..errors import InputError, listed, shown
 from ..schema import Names
 from ..scores import reliability
-from ..scores.kfold import HIGH_MCSE, MAX_MCSE
 from .observations import Observations
 from .posterior import Floats, Posterior, density_of, likelihood_of
-from .repair import REFIT, Flagged, Repair, checked_threshold
+from .repair import REFIT, Flagged, Repair, checked_threshold, weighted_scores
 from .tasks import Task, working_on
 
 METHOD = "moment_match"
@@ -155,19 +154,8 @@ class _Matcher:
         if not end.maps:
             return pl.DataFrame()
         found = matching.split_estimate(start, end, log_density, r_eff)
-        k, outcome = np.array([end.weights.pareto_k]), np.array([end.weights.outcome])
-        scores = pl.DataFrame(
-            {"pareto_k": k, "verdict": reliability.verdict(k, outcome, len(values))},
-            nan_to_null=True,
-        ).with_columns(
-            **found._asdict(),
-            **reliability.verdict_columns(),
-            r_eff=r_eff,
-            n_draws=len(values),
-            method=pl.lit(METHOD),
-        )
-        if scores["reliable"].item() and found.mcse > MAX_MCSE:
-            scores = scores.with_columns(reliable=False, note=pl.lit(HIGH_MCSE))
+        new = {"pareto_k": end.weights.pareto_k, "outcome": end.weights.outcome, "method": METHOD}
+        scores = weighted_scores([found._asdict() | new | {"r_eff": r_eff, "n_draws": len(values)}])
         return flagged.replaced(scores)
 
     def _r_eff_if_same_fit(self, row: dict[str, Any], log_lik: Floats) -> float:
@@ -187,9 +175,9 @@ class _Matcher:
             tolerance += 5 * np.exp(log_lik - found).std() / math.sqrt(fewer)
         if row[name] is None or not abs(found - row[name]) <= tolerance:
             raise InputError(
-                f"Model {self.model!r}, observation {shown(row['obs'])}: log_lik at the Posterior's "
-                f"draws gives {name} = {found:.6g}, but the table has {row[name]}. Use the draws "
-                "that the table came from, keep every constant in log_lik, and check that it counts "
-                "observations from the same number as the table."
+                f"Model {self.model!r}, observation {shown(row['obs'])}: log_lik at the "
+                f"Posterior's draws gives {name} = {found:.6g}, but the table has {row[name]}. "
+                "Use the draws that the table came from, keep every constant in log_lik, and "
+                "check that it counts observations from the same number as the table."
             )
         return float(own.r_eff[0])

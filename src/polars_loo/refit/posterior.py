@@ -127,7 +127,7 @@ class Checked:
                 "finite at every draw. Check that it takes the unconstrained parameters, in the "
                 "order of the draws' last axis."
             )
-        some = [values.argmax(), 0, values.argmin()]
+        some = np.array([values.argmax(), 0, values.argmin()])
         if not np.allclose(self._values(theta[some]), values[some], rtol=1e-4, atol=1e-3):
             raise InputError(
                 f"{self.name} gave different values for the same rows of theta. Compute each "

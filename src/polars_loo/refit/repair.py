@@ -16,7 +16,8 @@ from ..engine.lazy import deferred
 from ..errors import InputError, listed
 from ..schema import LOO, POINTWISE, PRIVATE, Names, common_key_type
 from ..scores.jacobian import LOG_JACOBIAN
-from ..scores.reliability import Unreliable
+from ..scores.kfold import HIGH_MCSE, MAX_MCSE
+from ..scores.reliability import Unreliable, verdict, verdict_columns
 from ..sources import is_lazy
 from .observations import Observations, group_target
 from .tasks import Task, by_model, run_tasks
@@ -51,6 +52,19 @@ def checked_threshold(k_threshold: Any) -> float | None:
     if k_threshold is not None and (not isinstance(k_threshold, Real) or math.isnan(k_threshold)):
         raise InputError(f"k_threshold={k_threshold!r}: give a number, such as 0.7, or None.")
     return None if k_threshold is None else float(k_threshold)
+
+
+def weighted_scores(rows: list[dict[str, Any]]) -> pl.DataFrame:
+    """Pointwise columns for importance-sampling estimates, each with its k and PSIS `outcome`."""
+    table = pl.DataFrame(rows)
+    codes = verdict(table["pareto_k"].to_numpy(), table["outcome"].to_numpy(), table["n_draws"][0])
+    absent = {name: None for name in POINTWISE if name not in table.columns}
+    table = table.with_columns(**absent, verdict=codes).with_columns(**verdict_columns())
+    noisy = pl.col("reliable") & (pl.col("mcse") > MAX_MCSE)
+    return table.fill_nan(None).with_columns(
+        reliable=pl.col("reliable") & ~noisy,
+        note=pl.when(noisy).then(pl.lit(HIGH_MCSE)).otherwise("note"),
+    )
 
 
 def warn_of_unreliable(table: pl.DataFrame) -> pl.DataFrame:

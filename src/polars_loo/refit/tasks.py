@@ -14,7 +14,7 @@ import polars as pl
 
 from ..config import Settings, settings, using
 from ..engine.threads import check_wanted
-from ..errors import InputError, counted, listed
+from ..errors import InputError, listed
 from ..progress import progress
 from ..schema import DEFAULT_MODEL
 
@@ -52,7 +52,7 @@ def by_model(
         if not accepts(model):
             raise InputError(
                 f"plo.{verb} takes {what}, or a dict of them by model; for {name!r} it was given "
-                f"a {type(model).__name__}. With PyMC: posterior, refit = plo.from_pymc(model, trace)."
+                f"a {type(model).__name__}. For PyMC, plo.from_pymc returns a posterior and a refit."
             )
     return named
 
@@ -74,18 +74,19 @@ def run_tasks(
     executor: Executor | None,
     advice: str,
     total: int | None = None,
+    earlier: Iterable[pl.DataFrame] = (),
 ) -> pl.DataFrame:
     """Assemble the rows that the tasks return, in whatever order they finish.
 
     After a failure or Ctrl-C, the finished rows are assembled into the exception's `partial`.
-    `advice` says how to go on from there.
+    `advice` says how to go on from there, and `earlier` are rows that were finished before.
     """
     if executor is not None and not hasattr(executor, "submit"):
         raise InputError(
             f"executor= takes a concurrent.futures.Executor, such as a ProcessPoolExecutor, and "
             f"{type(executor).__name__} has no submit method."
         )
-    waiting, parts = deque(tasks), []
+    waiting, parts = deque(tasks), list(earlier)
     try:
         with progress(description, len(waiting) if total is None else total) as advance:
 
@@ -100,7 +101,7 @@ def run_tasks(
             else:
                 _run_on(executor, waiting, keep, tick=lambda: advance(0))
     except BaseException as error:
-        _attach(error, assemble(parts) if parts else None, len(parts), advice)
+        _attach(error, assemble(parts) if parts else None, advice)
         raise
     return assemble(parts)
 
@@ -156,7 +157,7 @@ def _run_on(
         raise failures[0]
 
 
-def _attach(error: BaseException, table: pl.DataFrame | None, count: int, advice: str) -> None:
+def _attach(error: BaseException, table: pl.DataFrame | None, advice: str) -> None:
     """The copy on disk is for a script, which ends with the exception."""
     vars(error)["partial"] = table
     if table is None:
@@ -167,4 +168,4 @@ def _attach(error: BaseException, table: pl.DataFrame | None, count: int, advice
         with os.fdopen(handle, "wb") as file:
             table.write_parquet(file)
         where += f", and in {path}"
-    error.add_note(f"The table after {counted(count, 'finished step')} is in {where}. {advice}")
+    error.add_note(f"The table with the finished work is in {where}. {advice}")

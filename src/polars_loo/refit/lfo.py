@@ -1,0 +1,244 @@
+"""Leave-future-out cross-validation, with a refit only when importance sampling fails."""
+
+import math
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Unpack
+
+import numpy as np
+import polars as pl
+
+from ..data import Data
+from ..errors import ComparisonWarning, InputError, shown, warn
+from ..schema import Names, names
+from ..scores import reliability
+from ..sources import ReadOptions, Request
+from .fits import A_REFIT, Refit, Refitter, Sums
+from .observations import Observations
+from .repair import ORIGINAL_K, REFIT, checked_threshold, warn_of_unreliable, weighted_scores
+from .results import Response, as_rows, assembled, earlier_rows
+from .tasks import Step, Task, by_model, run_tasks
+
+_ADDED = (ORIGINAL_K, "n_fitted")
+
+
+def lfo(
+    refit: Refit | dict[str, Refit],
+    data: Any,
+    *,
+    history: int,
+    horizon: int = 1,
+    time: Names | None = None,
+    k_threshold: float | None = None,
+    y: str | pl.Expr | None = None,
+    executor: Executor | None = None,
+    resume: Any = None,
+    **read: Unpack[ReadOptions],
+) -> pl.DataFrame:
+    """Score how well a series' next steps are predicted from its past alone.
+
+    The model is fitted to the first steps. Later ones are taken in by importance sampling, and it
+    is fitted again whenever the Pareto k of those weights is too high.
+
+    Parameters
+    ----------
+    refit
+        `refit(keys)` as in `reloo`, or a dict of name → `refit`. `keys` is the whole future, and
+        each log-likelihood must be conditional on the observations before it.
+    data
+        One row per observation, in any order.
+    history
+        How many steps the first prediction is made from.
+    horizon
+        How many steps to predict jointly. Above 1 the rows overlap, so that standard errors from
+        `summary` and `compare` are too small.
+    time
+        The columns that order the observations. Default: the key. Observations of the same time
+        are one step; if there are any, the result's key is the time.
+    k_threshold
+        Refit when k is above this. Default: 0.7, or less with under 2,155 draws. With
+        `-math.inf`, every prediction has a fit of its own.
+    y
+        As in `loo`.
+    executor
+        Any `concurrent.futures.Executor`. A model's refits depend on each other, so it runs
+        several models at once; or, with `k_threshold=-math.inf`, all refits.
+    resume
+        The `partial` table of the exception that ended an earlier call, to go on from there.
+    **read
+        How to read what `refit` returns; see `ReadOptions`. `obs=` also names the key of `data`.
+
+    Returns
+    -------
+    DataFrame
+        The pointwise table, with a row per prediction under the key of its first step. `method` is
+        `"psis"` or `"refit"`, `pareto_k_original` keeps the k that called for a refit, and
+        `n_fitted` is the number of steps that the fit behind the row had seen.
+
+    References
+    ----------
+    Bürkner, Gabry and Vehtari (2020), Journal of Statistical Computation and Simulation 90.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(1)
+    >>> y = rng.normal(size=60)
+    >>> def refit(keys):
+    ...     past = np.delete(y, keys["obs"].to_list())
+    ...     mu = rng.normal(past.mean(), len(past) ** -0.5, size=(4, 1000, 1))
+    ...     return -0.5 * (y - mu) ** 2 - 0.5 * np.log(2 * np.pi)
+    >>> pointwise = plo.lfo(refit, pl.DataFrame({"y": y}), history=20)
+    >>> pointwise.height, pointwise["target"][0], pointwise["method"].eq("refit").sum()
+    (40, 'lfo(history=20, horizon=1)', 1)
+    """
+    request, models = Request(read), by_model(refit, callable, A_REFIT, "lfo")
+    observations = Observations.of(data, read.get("obs"))
+    series = _series(observations, time, history, horizon)
+    response, limit = Response.of(observations, y), checked_threshold(k_threshold)
+    earlier = earlier_rows(
+        resume, "lfo", models, series.target, series.labels[series.origins], *_ADDED
+    )
+    walkers = [
+        _Walker(
+            Refitter(name, function, observations, request, response.in_fit),
+            series,
+            response,
+            series.unfinished(earlier.get(name)),
+            limit,
+        )
+        for name, function in models.items()
+    ]
+    key = names(time) if series.has_ties else observations.key
+    covariates = None if series.has_ties else observations
+    table = run_tasks(
+        "plo.lfo",
+        [task for walker in walkers for task in walker.first_tasks()],
+        lambda parts: assembled(parts, list(models), series.labels, key, covariates),
+        executor=executor,
+        advice="Pass it as resume= to go on from there.",
+        total=sum(len(walker.origins) for walker in walkers),
+        earlier=list(earlier.values()),
+    )
+    if horizon > 1:
+        warn(
+            f"With horizon={horizon}, neighbouring rows predict some of the same observations. "
+            "Standard errors of their totals and differences will be too small.",
+            ComparisonWarning,
+        )
+    return warn_of_unreliable(table)
+
+
+@dataclass(frozen=True)
+class _Series:
+    """An origin is the number of steps in the past, and so the position of the next step."""
+
+    rows: pl.DataFrame
+    """`obs` and its `step`, in order."""
+    labels: pl.Series
+    """The result's `obs` for each step."""
+    origins: range
+    horizon: int
+
+    @property
+    def has_ties(self) -> bool:
+        return self.rows.height > len(self.labels)
+
+    @property
+    def target(self) -> str:
+        return f"lfo(history={self.origins.start}, horizon={self.horizon})"
+
+    def unfinished(self, earlier: pl.DataFrame | None) -> frozenset[int]:
+        steps = Data(self.labels.to_frame("obs"), ["obs"])
+        done = [] if earlier is None else steps.find(earlier["obs"])[0].tolist()
+        return frozenset(self.origins) - set(done)
+
+
+def _series(observations: Observations, time: Names | None, history: int, horizon: int) -> _Series:
+    times = observations.obs if time is None else observations.labels(time, "time=")
+    if time is None and not (times.dtype.is_numeric() or times.dtype.is_temporal()):
+        raise InputError(
+            f"The key is {times.dtype}, which does not say which observation comes first. Name the "
+            "column that does with time=."
+        )
+    rows = pl.DataFrame({"obs": observations.obs, "step": times.rank("dense") - 1})
+    rows, count = rows.sort("step", "obs"), times.n_unique()
+    whole = all(isinstance(n, int | np.integer) and n >= 1 for n in (history, horizon))
+    if not whole or history + horizon > count:
+        raise InputError(
+            f"history={history!r} and horizon={horizon!r} do not fit a series of {count:,} steps. "
+            "Give whole numbers from 1 that add up to no more than that."
+        )
+    labels = rows["obs"] if count == rows.height else times.unique().sort()
+    return _Series(rows, labels, range(history, count - horizon + 1), horizon)
+
+
+@dataclass(frozen=True)
+class _Walker:
+    """Takes one model through the series, with a task for each fit."""
+
+    refitter: Refitter
+    series: _Series
+    response: Response
+    origins: frozenset[int]
+    k_threshold: float | None
+
+    def first_tasks(self) -> Iterator[Task]:
+        for origin in sorted(self.origins):
+            if self.k_threshold == -math.inf or origin - 1 not in self.origins:
+                yield self._task(origin, None)
+
+    def _task(self, origin: int, trigger: float | None) -> Task:
+        place = (
+            f"refitting model {self.refitter.model!r} to the {origin:,} steps before observation "
+            f"{shown(self.series.labels[origin])}"
+        )
+        return Task(place, partial(self._walk, origin, trigger))
+
+    def _walk(self, start: int, trigger: float | None) -> Step:
+        series, future = self.series, self.series.rows.filter(pl.col("step") >= start)
+        with self.refitter.without(future["obs"]) as fit:
+            rows, next_trigger = self._predictions(fit.sums(future["step"]), start)
+            y = self.response.totals(fit, future["step"])
+        count = len(rows)
+        k = [trigger, *(row["pareto_k"] for row in rows[1:])]
+        scores = weighted_scores(rows).with_columns(
+            pl.Series(ORIGINAL_K, k, pl.Float64).fill_nan(None),
+            obs=series.labels.slice(start, count),
+            n_fitted=pl.lit(start, pl.Int64),
+        )
+        y = None if y is None else y.head(count)
+        table = as_rows(scores, self.refitter.model, series.target, y, _ADDED)
+        following = None if next_trigger is None else self._task(start + count, next_trigger)
+        return Step(table, count, following)
+
+    def _predictions(self, future: Sums, start: int) -> tuple[list[dict[str, Any]], float | None]:
+        """The rows that one fit is good for, and the k that ends them if a refit is due."""
+        from ..kernels.ess import ess
+        from ..kernels.importance import estimate, smoothed
+
+        log_lik, draws = future
+        chains, limit = draws.chain_lengths, self.k_threshold
+        limit = reliability.k_threshold(len(draws)) if limit is None else limit
+
+        def efficiency(log_terms: Any) -> float:
+            size = ess(np.exp(log_terms - log_terms.max())[None], chains)[0]
+            known = draws.ordered and not math.isnan(size)
+            return size / (len(chains) * chains.min()) if known else 1.0
+
+        rows: list[dict[str, Any]] = []
+        log_ratios = np.zeros(len(draws))
+        while start + (seen := len(rows)) in self.origins and not (seen and limit == -math.inf):
+            ahead = log_lik[seen : seen + self.series.horizon].sum(axis=0)
+            r_eff = efficiency(log_ratios + ahead)
+            weights = smoothed(log_ratios, r_eff)
+            if weights.exceed(limit):
+                return rows, weights.pareto_k
+            rows.append(
+                estimate(weights.log, ahead, r_eff)._asdict()
+                | {"pareto_k": weights.pareto_k, "r_eff": r_eff, "n_draws": len(draws)}
+                | {"outcome": weights.outcome if seen else 0.0, "method": "psis" if seen else REFIT}
+            )
+            log_ratios += log_lik[seen]
+        return rows, None
