@@ -87,6 +87,6 @@ def _open_object(draws: Any, request: Request) -> Source:
     if hasattr(draws, "__array__") and not isinstance(draws, Mapping):
         return open_array(draws, request)
     raise InputError(
-        f"{request.label} is a {type(draws).__name__}, which cannot be read as draws. Pass a table, "
-        "a path, an array or a fit; for several models, a dict of name → draws."
+        f"{request.label} is a {type(draws).__name__}, which cannot be read as draws. Pass a "
+        "table, a path, an array or a fit; for several models, a dict of name → draws."
     )

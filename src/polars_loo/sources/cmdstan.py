@@ -53,21 +53,20 @@ class Run(BlockSource):
         return sum(file.n_draws or 0 for file in self.files) * self.selection.keys.height or None
 
     def loaders(self) -> Iterator[Loader]:
-        counts = {}
+        ends = []
         for file in self.files:
-            parser, count = RowParser(file.chain.head, self.selection), 0
+            head, count, last = file.chain.head, 0, 0
+            parser = RowParser(head, self.selection)
             for lines in batches(_draws(file, keep_truncated=self.keep_truncated)):
                 yield partial(self._load, parser, lines, file.number, count + 1)
-                count += len(lines)
+                count, last = count + len(lines), lines[-1].number
                 check_draw_count(count, self.label)
-            counts[file.chain.head.at(lines[-1].number + 1) if count else file.chain.head.label] = (
-                count
-            )
-        if not self.keep_truncated and min(counts.values()) < max(counts.values()):
+            ends.append((count, head.at(last)))
+        (fewest, place), (most, _) = min(ends), max(ends)
+        if fewest < most and not self.keep_truncated:
             raise InputError(
-                f"{min(counts, key=counts.__getitem__)}: the draws end after {min(counts.values()):,}, "
-                f"and another chain has {max(counts.values()):,}. The file is cut short, or from "
-                f"another run. {_KEEP}"
+                f"{place}: the draws end after {fewest:,}, and another chain has {most:,}. "
+                f"The file is truncated, or from another run. {_KEEP}"
             )
 
     def _load(self, parser: RowParser, lines: list[Line], chain: int, first: int) -> list[Block]:

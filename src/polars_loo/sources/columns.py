@@ -23,6 +23,8 @@ SPELLINGS = {
     "fold": ("fold",),
     PARAMETERS: ("value", ".value"),
 }
+DRAW_LABELS = "draw_labels"
+"""In what `convert` writes, the column that says which draws a List holds."""
 # What R and pandas call the row names that they save.
 ROW_NAMES = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_0__|\.\.\.1", re.IGNORECASE)
 
@@ -40,12 +42,15 @@ class Columns:
 
     @property
     def labels(self) -> list[str]:
-        """The columns that say where a value belongs."""
-        return [c for c in (self.model, *self.key, self.chain, self.draw) if c is not None]
+        """The columns that say where a value belongs, and so may not be null."""
+        # Several variables need not have the same dimensions.
+        numbered = self.draw is not None or self.chain == DRAW_LABELS
+        key = self.key[:1] if self.key[0] == "variable" and numbered else self.key
+        return [c for c in (self.model, *key, self.chain, self.draw) if c is not None]
 
     @property
     def needed(self) -> list[str]:
-        return list(dict.fromkeys([*self.labels, *self.values.values()]))
+        return list(dict.fromkeys([*self.labels, *self.key, *self.values.values()]))
 
 
 def folded(name: str) -> str:
@@ -138,8 +143,7 @@ def _default_key(schema: pl.Schema, free: list[str], owner: str) -> list[str]:
     if obs := find_column(free, ["obs"], owner):
         if isinstance(dtype := schema[obs], pl.Struct):  # Plain columns are faster to check.
             fields = [field.name for field in dtype.fields]
-            # Several variables need not have the same dimensions, which leaves nulls in the fields.
-            if len(fields) > 1 and set(fields) <= set(free) - {obs, "variable"}:
+            if len(fields) > 1 and set(fields) <= set(free) - {obs}:
                 return fields
         return [obs]
     unknown = unknown_columns(free)

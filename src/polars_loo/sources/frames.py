@@ -1,6 +1,7 @@
 """Tables in memory, lazy frames and Arrow streams, and which layout a table has."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
@@ -8,8 +9,9 @@ import polars as pl
 from ..errors import InputError, listed
 from ..schema import col
 from .base import Source
-from .columns import resolve_columns
+from .columns import DRAW_LABELS, resolve_columns
 from .lists import Lists, chains_in
+from .packed import Packed, is_packed
 from .request import Request
 from .stacked import name_and_value, reshaping
 from .table import Part, Table
@@ -45,7 +47,9 @@ def open_table(
     parts: list[Part], schema: pl.Schema, request: Request, label: str, unread: _Batches = None
 ) -> Source:
     """A table in any layout."""
-    if selection := wide_selection(schema.names(), request, label):
+    if is_packed(schema):
+        request = replace(request, options={**request.options, "chain": DRAW_LABELS})
+    elif selection := wide_selection(schema.names(), request, label):
         return open_wide(parts, schema, selection, request, label, unread)
     if change := reshaping(schema, request, label):
         parts, schema, unread = _changed(change.apply, parts, schema, unread)
@@ -92,5 +96,7 @@ def _open_long(
             f"{label}: {listed(nested)} holds a list in each row, so each row must be one "
             "observation with all its draws, and no draw column. Explode it to a long table."
         )
+    if columns.chain == DRAW_LABELS:
+        return Packed(table=table, n_chains=None, **shared)
     n_chains = chains_in(schema[nested[0]], request.options.get("n_chains"))
     return Lists(table=table, n_chains=n_chains, by_observation=not columns.chain, **shared)

@@ -1,7 +1,7 @@
 """Text files with a row per draw of an observation."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 import polars as pl
 
@@ -121,13 +121,13 @@ def _survey(head: Head, roles: _Roles) -> _Survey:
         try:
             found = frame.select(facts).collect(engine="streaming")
         except (pl.exceptions.PolarsError, OSError) as error:
-            _find_fault(head, roles, str(error).strip().partition("\n")[0])
+            raise _fault(head, roles, str(error).strip().partition("\n")[0]) from error
         labels = {name: found[name][0] for name in roles.labels}
         if all(found[name][0] for name in (PRIVATE, *roles.values)) and all(
             _are_labels(cells, head, numbers=name == roles.draw) for name, cells in labels.items()
         ):
             return _Survey(frame, labels, {name: _fitting(found[name]) for name in others})
-    _find_fault(head, roles, "a line does not fit the header")
+    raise _fault(head, roles, "a line does not fit the header")
 
 
 def _number(cells: pl.Expr, head: Head) -> pl.Expr:
@@ -192,7 +192,7 @@ def _typed(cells: pl.Expr, kind: pl.DataType | type[pl.DataType], head: Head) ->
     return cells.cast(pl.Int64, strict=False).fill_null(number.cast(pl.Int64, strict=False))
 
 
-def _find_fault(head: Head, roles: _Roles, reason: str) -> NoReturn:
+def _fault(head: Head, roles: _Roles, reason: str) -> InputError:
     """Read a faulty file again, slowly, to say in which line the fault is."""
     for lines in batches(filter(head.is_row, head.body())):
         rows = [_cells(head, line) for line in lines]
@@ -209,9 +209,9 @@ def _find_fault(head: Head, roles: _Roles, reason: str) -> NoReturn:
         if faults:
             row, position = min(faults)
             if cell_text := rows[row][position].strip():
-                raise not_a_number(head, lines[row].number, position, cell_text)
-            raise no_label(head, lines[row].number, position)
-    raise InputError(f"{head.label} could not be read ({reason}). Write it again.")
+                return not_a_number(head, lines[row].number, position, cell_text)
+            return no_label(head, lines[row].number, position)
+    return InputError(f"{head.label} could not be read ({reason}). Write it again.")
 
 
 def _cells(head: Head, line: Line) -> list[str]:

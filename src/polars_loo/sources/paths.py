@@ -67,11 +67,25 @@ def partitions(path: Path) -> dict[str, str]:
     return found
 
 
+def files_among(draws: object) -> list[Path]:
+    """The files that some draws name, if they are paths or a dict with some."""
+    if isinstance(draws, dict | list | tuple):
+        members = draws.values() if isinstance(draws, dict) else draws
+        return [file for member in members for file in files_among(member)]
+    return expand(draws) if isinstance(draws, str | os.PathLike) else []
+
+
+def _unpacked(path: Path) -> Path:
+    return path.with_suffix("") if path.suffix.lower() in (".gz", ".zip") else path
+
+
+def stem_of(path: Path) -> str:
+    return _unpacked(path).stem
+
+
 def file_names(files: Sequence[Path]) -> list[str]:
     """A model name for each file: its stem, with as much of the path as tells them apart."""
-    bare = [
-        path.with_suffix("") if path.suffix.lower() in (".gz", ".zip") else path for path in files
-    ]
+    bare = [_unpacked(path) for path in files]
     stems = [path.stem for path in bare]
     if len(set(stems)) == len(stems):
         return stems

@@ -68,7 +68,7 @@ class ReadOptions(TypedDict, total=False):
 class Request:
     options: Mapping[str, Any] = field(default_factory=dict)
     variables: tuple[str, ...] = ("log_lik",)
-    """What blocks must hold: `log_lik`, `y_rep`, `y_mean` or PARAMETERS. `var=` renames the first."""
+    """What blocks hold: `log_lik`, `y_rep`, `y_mean` or PARAMETERS; `var=` names the first."""
     optional: tuple[str, ...] = ()
     """What they should hold too, if the source has it."""
     name: str | None = None

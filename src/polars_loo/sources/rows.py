@@ -1,6 +1,6 @@
 """Parsing the lines of a wide text file, in time that is linear in their width."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any

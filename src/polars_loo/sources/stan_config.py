@@ -61,8 +61,8 @@ class Chain:
         text = {"true": "1", "false": "0"}.get(text, text)
         if not re.fullmatch(r"[0-9]{1,18}", text) or (name == "thin" and not int(text)):
             raise InputError(
-                f"{self.head.label} says {name} = {text[:40]!r} in its comments, which Stan does not "
-                "write. Use the file as Stan wrote it."
+                f"{self.head.label} says {name} = {text[:40]!r} in its comments, which Stan "
+                "does not write. Use the file as Stan wrote it."
             )
         return int(text)
 

@@ -128,8 +128,8 @@ class Head:
         if any(self.names[len(cells) :]) or _filled(cells[width:]):
             raise InputError(
                 f"{self.at(line)} has {counted(len(cells), 'field')}, and the header on line "
-                f"{self.header.number} has {width:,}. The file is cut short or the line is damaged: "
-                "correct it, or write the file again."
+                f"{self.header.number} has {width:,}. The file is cut short or the line is "
+                "damaged: correct it, or write the file again."
             )
         return cells[:width] + [""] * (width - len(cells))
 

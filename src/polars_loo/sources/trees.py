@@ -88,8 +88,8 @@ class _Finder:
 
     def _several(self, role: str, home: _Variables) -> InputError:
         return InputError(
-            f"{self.label} has several variables for {role}: {listed(sorted(home), most=20)}. Choose "
-            "one with var=, or give a list to count them as separate observations."
+            f"{self.label} has several variables for {role}: {listed(sorted(home), most=20)}. "
+            "Choose one with var=, or give a list to count them as separate observations."
         )
 
     def lacking(self, role: str, option: str) -> InputError:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
@@ -95,7 +94,7 @@ def select_columns(
     chosen = _parameters(table, request, owner) if lead == PARAMETERS else None
     if chosen is None and (chosen := _observations(table, request, owner)) is None:
         return None
-    if tuple(request.options.get("dims") or ["draw"])[0] not in ("draw", "chain"):
+    if next(iter(request.options.get("dims") or ["draw"])) not in ("draw", "chain"):
         raise InputError(
             f"{owner} is a table, whose rows are always draws, and dims= says otherwise. "
             "Transpose it, or pass it as an array."

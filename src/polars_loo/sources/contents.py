@@ -1,0 +1,58 @@
+"""Which models and chains some files hold, found without reading their draws."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import polars as pl
+
+from ..schema import col
+from .batches import naming
+from .columnar import IPC, open_columnar
+from .columns import label_columns
+from .files import open_text, reader_of
+from .long_text import scan_text
+from .paths import partitions
+from .request import Request
+from .stan_config import Chain, is_stan
+from .text import Head, read_head
+
+
+class Contents:
+    def __init__(self, path: Path, request: Request) -> None:
+        self.path, self._request, self._label = path, request, repr(str(path))
+        self._reader = reader_of(path)
+        head = read_head(path) if self._reader is open_text else None
+        self.stan = Chain(head) if head and is_stan(head) else None
+        self._head = None if self.stan else head
+
+    def labels(self, role: str) -> frozenset[str]:
+        """The values of the `model` or `chain` column or partition; none if there is neither."""
+        if value := partitions(self.path).get(self._request.options.get(role) or role):
+            return frozenset([value])
+        with naming(self._label):
+            if self._head:
+                return self._in_text(self._head, role)
+            if self._reader is not open_columnar:
+                return frozenset()
+            with self.path.open("rb") as file:
+                scan = pl.scan_ipc if file.read(len(IPC)) == IPC else pl.scan_parquet
+            frame = scan(self.path.absolute(), glob=False, hive_partitioning=False)
+            schema = frame.collect_schema()
+            name = self._column(schema.names(), role)
+            if name is None or schema[name].is_nested():
+                return frozenset()
+            found = frame.select(col(name).unique().cast(pl.String)).collect()
+        return frozenset(found.to_series().drop_nulls())
+
+    def _column(self, columns: Sequence[str], role: str) -> str | None:
+        return label_columns(columns, self._request, self._label).get(role)
+
+    def _in_text(self, head: Head, role: str) -> frozenset[str]:
+        if (name := self._column(head.names, role)) is None:
+            return frozenset()
+        position = head.names.index(name)
+        if len(head.names) > 100:  # Too wide for Polars to be quick.
+            rows = filter(head.is_row, head.body())
+            return frozenset(head.cells(line)[position].strip() for line in rows)
+        found = scan_text(head).select(col(name).unique()).collect()
+        return frozenset(found.to_series().drop_nulls())
