@@ -26,12 +26,10 @@ _TIMES_QUANTITIES = (2, 39)
 
 def files_of_fit(fit: Any) -> list[str] | None:
     """The files of a cmdstanpy fit; None for any other object."""
-    if not type(fit).__name__.startswith("CmdStan"):
-        return None
-    runset = getattr(fit, "runset", None) or getattr(fit, "_runset", None)
-    files = getattr(runset, "csv_files", None) or getattr(fit, "csv_files", None)
-    single = getattr(fit, "csv_file", None)
-    return list(files) if files else [single] if single else None
+    for holder in getattr(fit, "runset", None), getattr(fit, "_runset", None), fit:
+        if isinstance(files := getattr(holder, "csv_files", None), list):
+            return files
+    return [file] if isinstance(file := getattr(fit, "csv_file", None), str) else None
 
 
 class _File(NamedTuple):

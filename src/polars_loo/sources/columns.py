@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
@@ -23,6 +23,7 @@ SPELLINGS = {
     "fold": ("fold",),
     PARAMETERS: ("value", ".value"),
 }
+R_LABELS = (".chain", ".iteration", ".draw")
 DRAW_LABELS = "draw_labels"
 """In what `convert` writes, the column that says which draws a List holds."""
 # What R and pandas call the row names that they save.
@@ -98,6 +99,11 @@ def label_columns(columns: Iterable[str], request: Request, owner: str) -> dict[
     return given | {role: name for role, name in found.items() if name is not None}
 
 
+def without_chain(request: Request) -> Request:
+    """For R's tables whose `.chain` and `.iteration` are NA, as tidybayes leaves them."""
+    return replace(request, options={"chain": None, "draw": ".draw", **request.options})
+
+
 def unknown_columns(columns: Iterable[str], *, but: Sequence[str] = ()) -> list[str]:
     """The columns that have no role by their name."""
     known = {name for spellings in SPELLINGS.values() for name in spellings} - set(but)
@@ -140,7 +146,7 @@ def resolve_columns(schema: pl.Schema, request: Request, owner: str) -> Columns:
 
 
 def _default_key(schema: pl.Schema, free: list[str], owner: str) -> list[str]:
-    if obs := find_column(free, ["obs"], owner):
+    if obs := find_column(free, ["obs", ".row"], owner):
         if isinstance(dtype := schema[obs], pl.Struct):  # Plain columns are faster to check.
             fields = [field.name for field in dtype.fields]
             if len(fields) > 1 and set(fields) <= set(free) - {obs}:

@@ -10,6 +10,7 @@ from .base import Source
 from .batches import naming
 from .cmdstan import open_run
 from .columnar import IPC, PARQUET, open_columnar
+from .columns import R_LABELS, without_chain
 from .frames import wide_selection
 from .long_text import open_long_text
 from .paths import PathLike, expand, file_names, partitions
@@ -59,7 +60,14 @@ def open_text(files: Sequence[Path], request: Request) -> Source:
     heads = [read_head(path) for path in files]
     if _one_kind({is_stan(head): head.path for head in heads}):
         return open_run(heads, request)
-    wide = {head: wide_selection(head.names, request, _header_of(head)) for head in heads}
+    first = dict(zip(heads[0].names, heads[0].first_row, strict=False))
+    if R_LABELS[2] in first and all(
+        first.get(name, "?").strip() in ("", "NA") for name in R_LABELS[:2]
+    ):
+        request = without_chain(request)
+    wide = {
+        head: wide_selection(head.names, head.text, request, _header_of(head)) for head in heads
+    }
     if _one_kind({selection is None: head.path for head, selection in wide.items()}):
         return open_long_text(heads, request)
     return open_wide_text({head: found for head, found in wide.items() if found}, request)

@@ -9,7 +9,8 @@ import polars as pl
 from ..errors import InputError, listed
 from ..schema import col
 from .base import Source
-from .columns import DRAW_LABELS, resolve_columns
+from .batches import naming
+from .columns import DRAW_LABELS, R_LABELS, resolve_columns, without_chain
 from .lists import Lists, chains_in
 from .packed import Packed, is_packed
 from .request import Request
@@ -18,6 +19,7 @@ from .table import Part, Table
 from .variables import Selection, select_columns
 from .wide import open_wide
 
+_TEXT = (pl.String, pl.Categorical, pl.Enum)
 _Batches = Iterator[pl.DataFrame] | None
 
 
@@ -36,20 +38,36 @@ def open_stream(stream: Any, request: Request) -> Source:
     return open_table([], schema, request, request.label, (pl.DataFrame(batch) for batch in reader))
 
 
-def wide_selection(columns: list[str], request: Request, label: str) -> Selection | None:
+def wide_selection(
+    columns: list[str], text: list[str], request: Request, label: str
+) -> Selection | None:
     """The columns to read if the table is wide, and None if it is long."""
     if len(columns) < 100 and name_and_value(columns, label):
         return None
-    return select_columns(columns, request, label)
+    return select_columns(columns, request, label, text=text)
+
+
+def _blank_chain(parts: list[Part], schema: pl.Schema) -> bool:
+    """Only frames in memory and files are looked into: a lazy frame reads nothing yet."""
+    if not (parts and set(R_LABELS) <= set(schema)):
+        return False
+    frame, path, _ = parts[0]
+    if not (path or isinstance(frame, pl.DataFrame)):
+        return False
+    with naming(path or "The input"):
+        return frame.lazy().select(R_LABELS[:2]).head(1).collect().rows() == [(None, None)]
 
 
 def open_table(
     parts: list[Part], schema: pl.Schema, request: Request, label: str, unread: _Batches = None
 ) -> Source:
     """A table in any layout."""
+    if _blank_chain(parts, schema):
+        request = without_chain(request)
+    text = [name for name, kind in schema.items() if isinstance(kind, _TEXT)]
     if is_packed(schema):
         request = replace(request, options={**request.options, "chain": DRAW_LABELS})
-    elif selection := wide_selection(schema.names(), request, label):
+    elif selection := wide_selection(schema.names(), text, request, label):
         return open_wide(parts, schema, selection, request, label, unread)
     if change := reshaping(schema, request, label):
         parts, schema, unread = _changed(change.apply, parts, schema, unread)

@@ -143,7 +143,7 @@ class Labelled:
             draws = Draws.grid(*(column.to_numpy() for column in labels))
         variable = self.array.variable
         chunks = {dim: max(sizes) for dim, sizes in variable.chunksizes.items()} or None
-        if chunks is None and (in_file or not variable._in_memory):
+        if chunks is None and (in_file or not getattr(variable, "_in_memory", True)):
             chunks = dict(variable.encoding.get("preferred_chunks") or {})
         dims = (*self._obs_dims, *self._draw_dims)
         return Cube(arrays, dims, len(self._obs_dims), keys, draws, chunks)

@@ -36,6 +36,8 @@ def _described(text: str, n_draws: int) -> Draws | None:
             return Draws.of(None, np.arange(n_draws), ordered=False)
         if min(run[3] for run in runs) < 1 or sum(run[3] for run in runs) != n_draws:
             return None
+        if not all(isinstance(run[0], int | float | str) for run in runs):
+            return None
         chains = [chain for chain, _, _, count in runs for _ in range(count)]
         numbers = [first + step * np.arange(count) for _, first, step, count in runs]
         return Draws.of(chains, np.concatenate(numbers))

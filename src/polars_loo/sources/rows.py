@@ -14,6 +14,7 @@ from .cells import as_float, is_missing, no_label, not_a_number, tidy
 from .text import Head, Line, is_number
 from .variables import Selection
 
+_NOT_FINITE = ("na", "nan", "-nan", "inf", "+inf", "-inf")
 _SWAP_MARKS = bytes.maketrans(b",.", b".,")
 # Polars parses a piece of this size while it is in the CPU's cache.
 _PIECE_BYTES = 2**21
@@ -49,12 +50,16 @@ class RowParser:
 
     @cached_property
     def _numeric(self) -> NDArray[Any]:
-        """The columns that must hold numbers. A first one that starts so gives away `Total`."""
+        """The columns that must hold numbers."""
         labels = set(self.selection.labels.values()) - set(self._text_labels.values())
-        if 0 not in self._text_labels.values() and any(map(is_number, self.head.first_row[:1])):
-            labels.add(0)
         extra = np.array(sorted(labels), np.int64)
         return np.unique(np.concatenate([extra, *self.selection.values.values()]))
+
+    @cached_property
+    def _rows_are_numbered(self) -> bool:
+        """Then a first cell such as `Total` gives away a row that is not a draw."""
+        used = 0 in self._text_labels.values() or 0 in self._numeric
+        return not used and any(map(is_number, self.head.first_row[:1]))
 
     def parse(self, lines: Sequence[Line]) -> tuple[dict[str, NDArray[Any]], dict[str, pl.Series]]:
         """A lines × keys array of each variable, and the label columns."""
@@ -69,7 +74,7 @@ class RowParser:
 
     def _parse_at_once(self, lines: Sequence[Line], out: NDArray[Any]) -> bool:
         """Read all fields as one long column. False if any line needs a closer look."""
-        separator, texts = self.head.separator.encode(), [x.text.rstrip(b"\r\n") for x in lines]
+        separator, texts = self.head.separator.encode(), [_bare(line.text) for line in lines]
         if self.head.decimal_comma and separator == b",":
             return False
         if any(_count(text, separator) != out.shape[1] - 1 for text in texts):
@@ -93,14 +98,18 @@ class RowParser:
             return False
         if column.has_nulls():
             unread = column.is_null().to_numpy().reshape(out.shape)
-            if unread[:, self._numeric].any():
+            if unread[:, self._numeric].any() or (self._rows_are_numbered and unread[:, 0].any()):
                 return False
-        out[:] = column.to_numpy().reshape(out.shape)
+        np.concatenate([chunk.to_numpy() for chunk in column.get_chunks()], out=out.reshape(-1))
         return True
 
     def _parse_by_cell(self, lines: Sequence[Line], out: NDArray[Any]) -> None:
         wanted = self._numeric.tolist()
-        texts = [cells[i] for cells in map(self.head.cells, lines) for i in wanted]
+        rows = [self.head.cells(line) for line in lines]
+        for line, (name, *_) in zip(lines, rows, strict=True) if self._rows_are_numbered else ():
+            if not is_number(name) and name.strip().lower() not in _NOT_FINITE:
+                raise not_a_number(self.head, line.number, 0, name)
+        texts = [row[i] for row in rows for i in wanted]
         cells = tidy(pl.col("text"))
         number = as_float(cells, decimal_comma=self.head.decimal_comma)
         found = pl.DataFrame({"text": texts}).select(
@@ -127,9 +136,14 @@ class RowParser:
         return labels
 
 
-def _count(text: bytes, byte: bytes) -> int:
+def _bare(text: bytes) -> memoryview:
+    """A line without its end, and without a copy."""
+    return memoryview(text)[: len(text) - len(text[-2:]) + len(text[-2:].rstrip(b"\r\n"))]
+
+
+def _count(text: memoryview, byte: bytes) -> int:
     if len(text) < 2048:
-        return text.count(byte)
+        return bytes(text).count(byte)
     return int(np.count_nonzero(np.frombuffer(text, np.uint8) == byte[0]))
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import polars as pl
 
 from ..errors import InputError
-from ..schema import PRIVATE, col, names
+from ..schema import col, names
 from .columns import SPELLINGS, find_column, label_columns, resolve_columns, unknown_columns
 from .request import PARAMETERS, Request
 from .variables import elements, is_parameter, no_variable
@@ -81,12 +81,13 @@ def _gathered(schema: pl.Schema, name: str, value: str, request: Request, owner:
     indices = [c for c in given if c in others] or unknown_columns(others, but=["obs"])
     variable, index, parameter = elements(col(name).cast(pl.String))
     if request.wants_parameters:
-        keep = variable.is_in(wanted) | parameter.is_in(wanted) if wanted else None
-        keep = is_parameter(variable) if keep is None else keep
         if indices:
             joined = pl.concat_str(map(col, indices), separator=",", ignore_nulls=True)
             indexed = pl.format("{}[{}]", parameter, joined)
             parameter = pl.when(joined == "").then(parameter).otherwise(indexed)
+        keep = (
+            variable.is_in(wanted) | parameter.is_in(wanted) if wanted else is_parameter(variable)
+        )
         key = {"parameter": parameter}
     else:
         lowered = [spelling.lower() for spelling in wanted or SPELLINGS[lead]]
@@ -100,4 +101,4 @@ def _gathered(schema: pl.Schema, name: str, value: str, request: Request, owner:
 
 
 def _picked(frame: pl.LazyFrame, keep: pl.Expr, selected: list[pl.Expr]) -> pl.LazyFrame:
-    return frame.filter(keep.alias(PRIVATE)).select(selected)
+    return frame.filter(keep).select(selected)

@@ -64,5 +64,6 @@ def _zipped(path: Path, label: str) -> tuple[Any, dict[str, Any]]:
     if not markers:
         raise InputError(f"{label} is a zip file, but holds no Zarr store. Unpack it.")
     root = min(markers, key=lambda marker: len(marker.parts)).parent
+    inside: dict[str, Any] = {"group": root.as_posix(), "consolidated": False}
     store = require("zarr.storage", "netcdf").ZipStore(path, mode="r")
-    return store, {"engine": "zarr", "group": root.as_posix() if root.parts else None}
+    return store, {"engine": "zarr"} | (inside if root.parts else {})

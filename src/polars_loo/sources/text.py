@@ -18,6 +18,8 @@ GZIP = b"\x1f\x8b"
 _SEPARATORS = "\t;|,"
 _KNOWN = {name for spellings in SPELLINGS.values() for name in spellings} | {"lp__"}
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
+_WORD = re.compile(r"\s*[^\W\d]")
+_NO_WORD = re.compile(r"(?i)\s*(na|n/a|nan|null|none|inf|infinity|true|false)\s*")
 _FILLER = ' \t;|,"\r\n'
 _SAMPLE_LINES, _LONG_LINE = 50, 4096
 
@@ -100,6 +102,12 @@ class Head:
     def label(self) -> str:
         return repr(str(self.path))
 
+    @property
+    def text(self) -> list[str]:
+        """The columns that start with a word, which is neither a number nor the lack of one."""
+        cells = zip(self.names, self.first_row, strict=False)
+        return [name for name, cell in cells if _WORD.match(cell) and not _NO_WORD.fullmatch(cell)]
+
     def at(self, line: int) -> str:
         return place(self.path, line)
 
@@ -115,6 +123,8 @@ class Head:
         start = line.text[:64].lstrip(_FILLER.encode()) or line.text.lstrip(_FILLER.encode())
         if not start.startswith(b"#"):
             return bool(start)
+        if start[1:2].isspace():
+            return False
         cells = split(line.text.decode(errors="replace"), self.separator)
         return _filled(cells) >= max(2, len(self.names) - self.names[1:].count(""))
 

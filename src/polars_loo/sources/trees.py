@@ -23,12 +23,10 @@ _Variables = dict[str, Any]
 
 
 def is_tree(source: Any) -> bool:
-    families = {
-        kind.__name__
-        for kind in type(source).__mro__
-        if kind.__module__.startswith(("xarray", "arviz"))
-    }
-    return bool(families & {"DataTree", "InferenceData", "Dataset", "DataArray"})
+    """Going by what it offers, since neither xarray nor ArviZ need be installed."""
+    kind = type(source)
+    from_xarray = any(base.__module__.startswith("xarray") for base in kind.__mro__)
+    return (from_xarray and hasattr(kind, "coords")) or callable(getattr(kind, "groups", None))
 
 
 def _groups(tree: Any, lead: str) -> dict[str, _Variables]:
@@ -42,7 +40,7 @@ def _groups(tree: Any, lead: str) -> dict[str, _Variables]:
         found = {_ROOT: tree}
     else:
         wanted = {*_HOME.values(), *_ELSEWHERE, "observed_data"}
-        found = {name: tree[name] if name in wanted else {} for name in tree.groups()}
+        found = {name: getattr(tree, name) if name in wanted else {} for name in tree.groups()}
     return {name: {str(key): group[key] for key in group} for name, group in found.items()}
 
 

@@ -1,6 +1,6 @@
 """Which columns of a wide table hold which variable, going by names such as `log_lik[3]`."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,30 +60,32 @@ def variables_of(columns: Sequence[str]) -> pl.Series:
 
 
 def select_columns(
-    columns: Sequence[str], request: Request, owner: str, *, labelled: bool = True
+    columns: Sequence[str],
+    request: Request,
+    owner: str,
+    *,
+    text: Collection[str] = (),
+    labelled: bool = True,
 ) -> Selection | None:
     """The wanted columns of a table with a row per draw; None if it is not such a table.
 
-    Unless it is `labelled`, no column is taken for the model, the chain or the draw.
+    The `text` columns are read only when named. Unless the table is `labelled`, no column is
+    taken for the model, the chain or the draw.
     """
     if len(columns) > MAX_COLUMNS:
         raise InputError(
             f"{owner} has {len(columns):,} columns, and the limit is {MAX_COLUMNS:,}. "
             "Write it as a long table, or in several files."
         )
-    table = _parsed(columns)
+    table = _parsed(columns).with_columns(is_text=pl.col("name").is_in(list(text)))
     plain = table.filter(pl.col("index").is_null())["name"].to_list()
-    lead = request.variables[0]
-    if lead != PARAMETERS and find_column(plain, request.named(lead) or SPELLINGS[lead], owner):
-        # A scalar beside indexed variables is one more observation, and not a long table.
-        named = table.filter(pl.col("variable").is_in(request.named(lead)))
-        if named["index"].is_null().all():
-            if labelled:
-                return None
-            raise InputError(
-                f"{owner} has one number per draw for {lead}, and one per observation is needed. "
-                "Declare it as a vector, and do not sum it."
-            )
+    if not request.wants_parameters and _in_one_column(table, plain, request, owner):
+        if labelled:
+            return None
+        raise InputError(
+            f"{owner} has one number per draw for {request.variables[0]}, and one per observation "
+            "is needed. Declare it as a vector, and do not sum it."
+        )
     labels = label_columns(plain, request, owner) if labelled else {}
     spare = [
         name
@@ -91,15 +93,19 @@ def select_columns(
         if ROW_NAMES.fullmatch(name.strip()) or (labelled and folded(name) in _NOT_DRAWS)
     ]
     table = table.filter(~pl.col("name").is_in([*labels.values(), *spare]))
-    chosen = _parameters(table, request, owner) if lead == PARAMETERS else None
-    if chosen is None and (chosen := _observations(table, request, owner)) is None:
+    choose = _parameters if request.wants_parameters else _observations
+    if (chosen := choose(table, request, owner)) is None:
         return None
-    if next(iter(request.options.get("dims") or ["draw"])) not in ("draw", "chain"):
-        raise InputError(
-            f"{owner} is a table, whose rows are always draws, and dims= says otherwise. "
-            "Transpose it, or pass it as an array."
-        )
     return Selection(*chosen, {role: columns.index(name) for role, name in labels.items()})
+
+
+def _in_one_column(table: pl.DataFrame, plain: list[str], request: Request, owner: str) -> bool:
+    named = request.named(lead := request.variables[0])
+    # A scalar that is named beside indexed variables is one more observation.
+    if table.filter(pl.col("variable").is_in(named))["index"].is_not_null().any():
+        return False
+    exact = table["name"].is_in(named).any()
+    return exact or find_column(plain, named or SPELLINGS[lead], owner) is not None
 
 
 _Chosen = tuple[pl.DataFrame, dict[str, NDArray[Any]]]
@@ -113,7 +119,7 @@ def _parameters(table: pl.DataFrame, request: Request, owner: str) -> _Chosen:
                 raise no_variable(owner, name, table["variable"].unique(maintain_order=True))
         table = table.filter(pl.any_horizontal(column.is_in(wanted) for column in spellings))
     else:
-        table = table.filter(is_parameter(pl.col("variable")))
+        table = table.filter(is_parameter(pl.col("variable")), ~pl.col("is_text"))
     if table.is_empty():
         raise InputError(f"{owner} holds no parameters. Pass the posterior draws, or use var=.")
     _check_distinct(table, ["parameter"], owner)
@@ -169,10 +175,16 @@ def _matrix(table: pl.DataFrame, request: Request, owner: str) -> pl.DataFrame |
     # Reading a table and saving it again gives its row names a heading.
     table = table.filter((pl.col("position") > 1) | ~name.is_in(["X", "index", "rowname"]))
     table = table.with_columns(index=name.str.extract(_UNNAMED), variable=pl.lit(""), part=0)
-    if table["index"].has_nulls() and request.options.get("dims"):
+    table = table.filter(pl.col("index").is_not_null() | ~pl.col("is_text"))
+    if table["index"].has_nulls() and (request.options.get("dims")):
         table = table.with_columns(index=name.str.replace_all(",", "\0"))
     if table.is_empty() or table["index"].has_nulls():
         return None
+    if next(iter(request.options.get("dims") or ["draw"])) not in ("draw", "chain"):
+        raise InputError(
+            f"{owner} is a table, whose rows are always draws, and dims= says otherwise. "
+            "Transpose it, or pass it as an array."
+        )
     _check_distinct(table, ["index"], owner)
     return table
 

@@ -6,7 +6,7 @@ from functools import partial
 
 import polars as pl
 
-from ..errors import InputError, listed
+from ..errors import InputError, listed, warn
 from .base import Block, BlockSource, Loader, Source
 from .paths import label_of, partitions
 from .request import Request
@@ -26,10 +26,19 @@ def warm_up_above(head: Head, line: Line, count: int) -> InputError:
     )
 
 
-def _rows(head: Head) -> Iterator[Line]:
+def _rows(head: Head, *, keep_truncated: bool) -> Iterator[Line]:
     count = 0
-    for line in head.body():
+    for line in head.body(may_be_cut=keep_truncated):
         if head.is_row(line):
+            if not line.ended:
+                if keep_truncated:
+                    break
+                head.cells(line)
+                warn(
+                    f"{head.at(line.number)} has no line end. If the file was cut short there, "
+                    "draws are missing.",
+                    UserWarning,
+                )
             count += 1
             yield line
         elif count and ADAPTED in line.text:
@@ -42,15 +51,17 @@ def _rows(head: Head) -> Iterator[Line]:
 class WideText(BlockSource):
     parsers: Sequence[RowParser]
     n_chains: int | None
+    keep_truncated: bool
     by_observation: bool = False
 
     def loaders(self) -> Iterator[Loader]:
         for parser in self.parsers:
             head, length, first = parser.head, None, 0
+            rows = partial(_rows, head, keep_truncated=self.keep_truncated)
             if self.n_chains:
-                n_rows = sum(1 for _ in _rows(head))
+                n_rows = sum(1 for _ in rows())
                 length = chain_length(parser.selection, self.n_chains, n_rows, head.label)
-            for lines in batches(_rows(head)):
+            for lines in batches(rows()):
                 yield partial(self._load, parser, lines, range(first, first + len(lines)), length)
                 first += len(lines)
 
@@ -84,5 +95,6 @@ def open_wide_text(selections: Mapping[Head, Selection], request: Request) -> So
     return WideText(
         parsers=[RowParser(head, selection) for head, selection in selections.items()],
         n_chains=request.options.get("n_chains"),
+        keep_truncated=request.keep_truncated,
         **wide_fields(lead, request, label_of([head.path for head in selections])),
     )
