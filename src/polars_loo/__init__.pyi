@@ -22,6 +22,7 @@ from .errors import DiskFullError as DiskFullError
 from .errors import InputError as InputError
 from .errors import ReliabilityWarning as ReliabilityWarning
 from .examples import example as example
+from .examples.posteriors import example_posterior as example_posterior
 from .expr import LooNamespace as LooNamespace
 from .refit.bayes_factors import bayes_factors as bayes_factors
 from .refit.bridge import bridge as bridge

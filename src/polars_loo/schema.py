@@ -16,7 +16,7 @@ MAX_COLUMNS = 2_000_000
 MAX_MODELS = 100_000
 
 # Outside the reach of any name that a user's column has.
-PRIVATE = "\0"
+PRIVATE = "__polars_loo__"
 
 POINTWISE = pl.Schema(
     {

@@ -7,7 +7,7 @@ import polars as pl
 
 from ..errors import ComparisonWarning, warn
 from ..scores.reliability import HIGH_K, k_threshold
-from .rows import Rows
+from .rows import Rows, strict_sum
 
 FEW_OBSERVATIONS, SIMILAR = "N < 100", "|elpd_diff| < 4"
 DIAGNOSTIC_COLUMNS = ("reliable", "note", "pareto_k", "n_draws")
@@ -30,6 +30,12 @@ def unreliable(columns: set[str]) -> pl.Expr:
     signs = [~pl.col("reliable")] if "reliable" in columns else []
     signs += [pl.col("pareto_k") > threshold(columns)] if "pareto_k" in columns else []
     return pl.coalesce(*signs, pl.col("obs").is_null()) if signs else pl.col("obs").is_null()
+
+
+def total_mcse(columns: set[str]) -> pl.Expr:
+    """The Monte Carlo error of a total, withheld if any row's own cannot be trusted."""
+    mcse = pl.col("mcse") if "mcse" in columns else pl.col("elpd") * None
+    return pl.when(unreliable(columns).sum() == 0).then(strict_sum(mcse**2).sqrt())
 
 
 def diag_diff() -> pl.Expr:

@@ -1,6 +1,8 @@
 """Pairing each model's rows with the baseline's, and checking that they may be compared."""
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from ..errors import ComparisonWarning, InputError, listed, shown, warn
 from ..schema import LOO
@@ -54,6 +56,11 @@ class Pairs:
                 pl.col("target").ne_missing(pl.lit(rows.first["target"][0], pl.String)).any()
             )
         self.frame = frame.join(self.base.lazy(), on="obs", how="left", build_side="force_right")
+
+    def baseline_rows(self, ranking: pl.DataFrame) -> NDArray[np.intp]:
+        """For each row of a ranking, the row of its baseline."""
+        marked = self._rows.join(ranking["model", *self._rows.by], self.baselines.with_columns(is_baseline=True))
+        return np.repeat(marked["is_baseline"].arg_true().to_numpy().astype(np.intp), len(self._rows.models))
 
     def totals(self, **aggregates: pl.Expr) -> pl.DataFrame:
         """Aggregates of the pairs per model and group, from a pass that checks `y` and `target`."""

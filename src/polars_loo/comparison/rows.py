@@ -7,7 +7,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import NoReturn
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from ..data import offset_between
 from ..errors import InputError, listed, shown
@@ -48,6 +50,11 @@ class Rows:
         if model == self.models[0] and self.first.height:
             return self.first
         return self.frame.filter(pl.col("model") == model).collect()
+
+    def positions(self, ranking: pl.DataFrame) -> NDArray[np.intp]:
+        """Where the models of a ranking are in `models`, as a groups × ranks matrix."""
+        codes = ranking["model"].cast(pl.Enum(self.models)).to_physical().to_numpy()
+        return codes.reshape(-1, len(self.models)).astype(np.intp)
 
     def per_model(self, frame: pl.LazyFrame, **aggregates: pl.Expr) -> pl.DataFrame:
         return frame.group_by("model", *self.by).agg(**aggregates).collect()

@@ -6,9 +6,9 @@ import polars as pl
 
 from ..schema import Names
 from .estimates import APPROXIMATION, Scale, model_totals, scale_factor
-from .flags import DIAGNOSTIC_COLUMNS, threshold, unreliable
+from .flags import DIAGNOSTIC_COLUMNS, threshold, total_mcse, unreliable
 from .inputs import Input
-from .rows import Rows, strict_sum
+from .rows import Rows
 
 
 def summary(
@@ -46,15 +46,12 @@ def summary(
     table = Input("summary", pointwise, ["elpd"], optional, by=by, data=data, unmatched=unmatched)
 
     def compute(rows: Rows) -> pl.DataFrame:
-        k, mcse = (
-            pl.col(name) if name in rows.columns else pl.col("elpd") * None
-            for name in ("pareto_k", "mcse")
-        )
-        limit, flagged = threshold(rows.columns), unreliable(rows.columns).sum()
+        k = pl.col("pareto_k") if "pareto_k" in rows.columns else pl.col("elpd") * None
+        limit = threshold(rows.columns)
         totals = rows.totals(
             **model_totals(rows.columns),
-            mcse=pl.when(flagged == 0).then(strict_sum(mcse**2).sqrt()),
-            n_unreliable=flagged,
+            mcse=total_mcse(rows.columns),
+            n_unreliable=unreliable(rows.columns).sum(),
             n_k_good=(k <= limit).sum(),
             n_k_bad=((k > limit) & (k <= 1)).sum(),
             n_k_very_bad=(k > 1).sum(),

@@ -60,14 +60,7 @@ def with_weights(
 ) -> pl.DataFrame:
     """Add `weight` to the result of `ranked`."""
     count = len(rows.models)
-    position = (
-        ranking["model"]
-        .cast(pl.Enum(rows.models))
-        .to_physical()
-        .to_numpy()
-        .reshape(-1, count)
-        .astype(np.intp)
-    )
+    position = rows.positions(ranking)
     totals = np.empty(position.shape)
     np.put_along_axis(
         totals, position, ranking["elpd"].fill_null(-np.inf).to_numpy().reshape(-1, count), axis=1

@@ -11,7 +11,7 @@ import polars as pl
 from ..config import settings
 from ..data import as_key_type
 from ..errors import InputError
-from ..schema import PRIVATE, common_key_type, obs_of
+from ..schema import DEFAULT_MODEL, PRIVATE, common_key_type, obs_of
 from ..sources import Block, BlockSource, Loader, Source
 from .fold import Done, Rules, fold
 
@@ -39,7 +39,7 @@ class _Regrouped(BlockSource):
         self, source: Source, change: Callable[[Block], Block], regrouper: "Regrouper"
     ) -> None:
         def gather(results: Iterator[Done[Block]]) -> None:
-            regrouper.add_blocks(source.variables, (done.result for done in results))
+            regrouper.add_blocks(source, (done.result for done in results))
 
         fold(source, change, gather, self.rules)
 
@@ -60,6 +60,7 @@ class _Regrouped(BlockSource):
             source.close()
 
 
+GROUP_LOG_LIK = "group_log_lik"
 Grouping = Callable[[str, pl.Series], pl.DataFrame]
 """Gives the group columns for a model's name and some of its `obs`."""
 
@@ -103,7 +104,7 @@ def summed(source: Source, grouping: Grouping, key: pl.Schema, rules: Rules) -> 
         variables=("log_lik",),
         restricted=source.restricted,
         inputs=[source],
-        rules=replace(rules, marks=None),
+        rules=replace(rules, marks=None, ragged=False),
         grouping=grouping,
     )
 
@@ -128,7 +129,7 @@ class SharedWithinGroups(BlockSource):
         values = block.values["log_lik"][members["row"].to_numpy()]
         return [
             Block(
-                block.model, keys_from(members["obs"], self.key), block.draws, {"log_lik": values}
+                block.model, keys_from(members["obs"], self.key), block.draws, {GROUP_LOG_LIK: values}
             )
         ]
 
@@ -147,41 +148,40 @@ def keys_from(obs: pl.Series, key: pl.Schema) -> pl.DataFrame:
 
 @dataclass(eq=False, kw_only=True)
 class Joined(_Regrouped):
-    """The variables of several sources, matched on model, key, chain and draw."""
+    """The variables of several sources, matched on model, key, chain and draw.
+
+    The first source says which models there are.
+    """
 
     def loaders(self) -> Iterator[Loader]:
         if self._filled is None:
-            regrouper = self._start()
+            regrouper, models = self._start(), set[str]()
             for source in self.inputs:
-                self._pour(source, self._relabelled, regrouper)
+                self._pour(source, partial(self._relabelled, source, models), regrouper)
         assert self._filled
         return self._filled.loaders()
 
-    def _relabelled(self, block: Block) -> Block:
+    def _relabelled(self, source: Source, models: set[str], block: Block) -> Block:
         need_draw_labels(block, "match its draws with those of the other input")
-        model = block.model if self.model is None else self.model
-        return replace(block, model=model, keys=keys_from(obs_of(block.keys), self.key))
+        model, keys = block.model, keys_from(obs_of(block.keys), self.key)
+        if source is self.inputs[0]:
+            models.add(model)
+        elif source.model == DEFAULT_MODEL and len(models) == 1:
+            (model,) = models
+        return replace(block, model=model, keys=keys if model in models else keys.clear())
 
     def lookup(self, columns: Sequence[str]) -> pl.DataFrame:
         return next(s for s in self.inputs if set(columns) <= set(s.extras)).lookup(columns)
 
 
-def joined(first: Source, second: Source, rules: Rules) -> Joined:
-    dtypes = (obs_of(pl.DataFrame(schema=source.key)).dtype for source in (first, second))
-    dtype = common_key_type(*dtypes, owners="the two inputs")
-    key = (
-        dtype.to_schema()
-        if isinstance(dtype, pl.Struct) and len(first.key) > 1
-        else {first.key.names()[0]: dtype}
-    )
+def joined(inputs: Sequence[Source]) -> Joined:
+    first, (dtype, *others) = inputs[0], (obs_of(pl.DataFrame(schema=source.key)).dtype for source in inputs)
+    for other in others:
+        dtype = common_key_type(dtype, other, "the draws and the predictive draws")
+    key = dtype.to_schema() if isinstance(dtype, pl.Struct) and len(first.key) > 1 else {first.key.names()[0]: dtype}
     return Joined(
-        label=first.label,
-        model=first.model,
-        key=pl.Schema(key),
-        variables=first.variables + second.variables,
-        extras=pl.Schema({**second.extras, **first.extras}),
-        keeps_order=first.keeps_order,
-        restricted=first.restricted,
-        inputs=[first, second],
-        rules=replace(rules, marks=None, unchecked=True),
+        label=first.label, model=first.model, key=pl.Schema(key),
+        variables=tuple(dict.fromkeys(name for source in inputs for name in source.variables)),
+        extras=pl.Schema({name: dtype for source in inputs[::-1] for name, dtype in source.extras.items()}),
+        keeps_order=first.keeps_order, restricted=first.restricted, inputs=inputs, rules=Rules(unchecked=True, ragged=True),
     )

@@ -83,7 +83,7 @@ def fold(
             if isinstance(source, Table):
                 regrouper.add_rows(source, advance)
             else:
-                regrouper.add_blocks(source.variables, _blocks(source, advance))
+                regrouper.add_blocks(source, _blocks(source, advance))
         return _pass(source, regrouper.loaders(), regrouper.size, work, gather, rules, trusted=True)
 
 

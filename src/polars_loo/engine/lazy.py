@@ -10,6 +10,7 @@ from operator import and_
 import polars as pl
 from polars.io.plugins import register_io_source
 
+from ..schema import stack_models
 from .threads import abandoned
 
 Producer = Callable[[pl.Expr | None], Iterator[pl.DataFrame]]
@@ -38,6 +39,12 @@ def deferred(name: str, schema: pl.Schema, produce: Producer) -> pl.LazyFrame:
     return register_io_source(
         source, schema=schema, is_pure=True, explain_name=f"polars_loo.{name}"
     )
+
+
+def eager_or_deferred(name: str, schema: pl.Schema, produce: Producer, *, lazy: bool) -> pl.DataFrame | pl.LazyFrame:
+    if lazy:
+        return deferred(name, schema, produce)
+    return stack_models(list(produce(None)) or [pl.DataFrame(schema=schema)])
 
 
 def _interruptible(

@@ -14,7 +14,7 @@ from ..errors import InputError, shown
 from ..kernels.layout import BUCKET_BITS, Codes, count_off
 from ..schema import PRIVATE, obs_of
 from ..scratch import Shelf
-from ..sources import Block, Draws, Loader, Table
+from ..sources import Block, Draws, Loader, Source, Table
 from ..sources.base import check_draw_count
 from ..sources.batches import as_numbers
 from .coder import Coder
@@ -36,7 +36,7 @@ class Regrouper:
     def __init__(self, label: str, *, summing: bool = False) -> None:
         self._label, self._summing = label, summing
         self._shelf, self._obs, self._draws = Shelf(), Coder(), Coder()
-        self._segments: dict[str, list[Segment]] = {}
+        self._segments: dict[tuple[int, str], list[Segment]] = {}
         self._model: str | None = None
         self._ordered = True
 
@@ -48,17 +48,17 @@ class Regrouper:
 
     def add_rows(self, table: Table, advance: Callable[[int], None]) -> None:
         self._model, self._ordered = table.model, table.columns.draw is not None
-        self._run(table.variables, self._row_jobs(table, advance))
+        self._run(table, self._row_jobs(table, advance))
 
-    def add_blocks(self, variables: Iterable[str], blocks: Iterable[Block]) -> None:
-        """Replaces what was added for these variables before, as when a pass starts again."""
-        self._run(variables, self._block_jobs(blocks))
+    def add_blocks(self, source: Source, blocks: Iterable[Block]) -> None:
+        """Replaces what was added from this source before, as when a pass starts again."""
+        self._run(source, self._block_jobs(blocks))
 
-    def _run(self, variables: Iterable[str], jobs: Iterator[_Job]) -> None:
-        self._segments |= {name: [] for name in variables}
+    def _run(self, source: Source, jobs: Iterator[_Job]) -> None:
+        self._segments = {key: kept for key, kept in self._segments.items() if key[0] != id(source)}
         for made in threaded_map(call, jobs, most=JOBS_IN_FLIGHT):
             for name, segments in made.items():
-                self._segments[name] += segments
+                self._segments.setdefault((id(source), name), []).extend(segments)
 
     def _row_jobs(self, table: Table, advance: Callable[[int], None]) -> Iterator[_Job]:
         columns, counts = table.columns, np.zeros(0, np.int32)
@@ -123,7 +123,7 @@ class Regrouper:
         keys, ids = self._obs.rows(), self._draws.rows()
         draws = Draws.of(ids.get_column("chain", default=None), ids["draw"], ordered=self._ordered)
         share = settings().memory_budget // 8 // max(4, settings().workers)
-        step = max(1, share // (8 * len(draws) * len(self._segments)))
+        step = max(1, share // (8 * len(draws) * len({name for _, name in self._segments})))
         if step >> BUCKET_BITS:
             step = step >> BUCKET_BITS << BUCKET_BITS
         for first in range(0, keys.height, step):
@@ -131,9 +131,9 @@ class Regrouper:
 
     def _load(self, first: int, keys: pl.DataFrame, draws: Draws) -> list[Block]:
         shape = keys.height, len(draws)
-        values = {name: np.zeros(shape) for name in self._segments}
-        seen = {name: np.zeros(shape, np.uint8) for name in self._segments}
-        for name, segments in self._segments.items():
+        values = {name: np.zeros(shape) for _, name in self._segments}
+        seen = {name: np.zeros(shape, np.uint8) for _, name in self._segments}
+        for (_, name), segments in self._segments.items():
             for segment in segments:
                 segment.place(first, values[name], seen[name])
         models = keys.get_column(PRIVATE, default=pl.Series([self._model] * keys.height)).cast(

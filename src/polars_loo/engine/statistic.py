@@ -4,6 +4,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future, wait
 from contextlib import closing
 from dataclasses import dataclass, replace
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,12 +30,15 @@ class Statistic:
     """Runs on worker threads, and is pickled for an executor. NaN becomes null."""
     columns: Sequence[str]
     rules: Rules = Rules()
+    per_draw: bool = False
+    """Whether it also gives `per_draw`, an array to add up over all observations of a model."""
 
 
 class Scored(NamedTuple):
     table: pl.DataFrame
     """`model`, `obs`, the statistic's columns as Float64, and `n_draws`."""
     ledger: Ledger
+    per_draw: Mapping[str, NDArray[np.float64]] = MappingProxyType({})
 
 
 _Task = Future[tuple[Scored, dict[str, Any]]]
@@ -46,37 +50,27 @@ def empty_table(source: Source, statistic: Statistic) -> pl.DataFrame:
     return pl.DataFrame(schema={"model": pl.String(), "obs": obs, **floats, "n_draws": pl.Int64()})
 
 
-def score(
-    sources: Sequence[Source], statistic: Statistic, executor: Executor | None
-) -> Generator[Scored, None, None]:
+def score(sources: Sequence[Source], statistic: Statistic | Sequence[Statistic], executor: Executor | None, *, keep_open: bool = False) -> Generator[Scored, None, None]:
     """A table for each source, given only once all of that source has been checked."""
     if executor is not None and not hasattr(executor, "submit"):
-        raise InputError(
-            f"executor= takes a concurrent.futures.Executor, not {type(executor).__name__}."
-        )
+        raise InputError(f"executor= takes a concurrent.futures.Executor, not {type(executor).__name__}.")
+    statistics = [statistic] * len(sources) if isinstance(statistic, Statistic) else statistic
+    remote = replace(settings(), threads=settings().threads or 1, progress=False)
     tasks: list[list[_Task]] = []
     try:
-        for source in sources:
+        for source, own in zip(sources, statistics, strict=True):
             tasks.append([])
             if executor and source.can_travel():
-                remote = replace(settings(), threads=settings().threads or 1, progress=False)
-                tasks[-1] += (
-                    executor.submit(_score_share, share, statistic, remote)
-                    for share in source.split()
-                )
-        for source, futures in zip(sources, tasks, strict=True):
-            table, ledger = (
-                _merge(source, futures, statistic) if futures else _score(source, statistic)
-            )
-            if table.is_empty() and not source.restricted:
-                raise InputError(
-                    f"{source.label}: every observation has a NaN, so none is left. Fix the values."
-                )
-            yield Scored(table if source.keeps_order else table.sort("model", "obs"), ledger)
+                tasks[-1] += (executor.submit(_score_share, share, own, remote) for share in source.split())
+        for source, own, futures in zip(sources, statistics, tasks, strict=True):
+            scored = _merge(source, futures, own) if futures else _score(source, own)
+            if scored.table.is_empty() and not source.restricted:
+                raise InputError(f"{source.label}: every observation has a NaN, so none is left. Fix the values.")
+            yield scored if source.keeps_order else scored._replace(table=scored.table.sort("model", "obs"))
     finally:
         for future in (future for futures in tasks for future in futures):
             future.cancel()
-        for source in sources:
+        for source in [] if keep_open else sources:
             source.close()
 
 
@@ -88,11 +82,19 @@ def _score_share(
 
 
 def _score(source: Source, statistic: Statistic) -> Scored:
-    def work(block: Block) -> Columns:
+    sums: dict[str, NDArray[np.float64]] = {}
+
+    def work(block: Block) -> dict[str, NDArray[Any]]:
         return {**statistic.compute(block), "n_draws": np.full(block.keys.height, len(block.draws))}
 
-    def gather(results: Iterator[Done[Columns]]) -> pl.DataFrame:
-        if not (done := list(results)):
+    def gather(results: Iterator[Done[dict[str, NDArray[Any]]]]) -> pl.DataFrame:
+        sums.clear()
+        done = []
+        for part in results:
+            done.append(part)
+            if statistic.per_draw:
+                sums[part.model] = part.result.pop("per_draw") + sums.get(part.model, 0)
+        if not done:
             return empty_table(source, statistic)
         rows = np.repeat(np.arange(len(done)), [part.keys.height for part in done])
         model = pl.Series("model", [part.model for part in done], pl.String)[rows]
@@ -103,7 +105,7 @@ def _score(source: Source, statistic: Statistic) -> Scored:
             .insert_column(1, obs)
         )
 
-    return Scored(*fold(source, work, gather, statistic.rules))
+    return Scored(*fold(source, work, gather, statistic.rules), sums)
 
 
 def as_table(parts: Sequence[Columns], statistic: Statistic) -> pl.DataFrame:
@@ -115,16 +117,17 @@ def as_table(parts: Sequence[Columns], statistic: Statistic) -> pl.DataFrame:
 
 
 def _merge(source: Source, futures: Sequence[_Task], statistic: Statistic) -> Scored:
-    tables, ledger = [], Ledger()
+    tables, ledger, sums = [], Ledger(), dict[str, NDArray[np.float64]]()
     with progress(f"Scoring {source.label}", len(futures)) as advance:
         for future in futures:
             while isinstance(future, Future) and wait([future], timeout=0.2).not_done:
                 check_wanted()
-            (table, seen), learned = future.result()
+            (table, seen, own), learned = future.result()
             source.learned.update(learned)
             tables.append(table)
             ledger.faults += seen.faults
             for sample in seen.samples.values():
                 ledger.note(sample, statistic.rules)
+            sums |= {model: values + sums.get(model, 0) for model, values in own.items()}
             advance(1)
-    return Scored(pl.concat(tables), ledger)
+    return Scored(pl.concat(tables), ledger, sums)

@@ -119,11 +119,31 @@ def _gains(x: Floats, low: float, raw: Floats, smoothed: Floats, out: Floats) ->
     return shift
 
 
+@step
+def _put_back(x: Floats, tail: Floats, smoothed: Floats, used: Floats, weights: Floats) -> None:
+    """Give each draw of the tail its smoothed ratio. Of tied draws, the later ranks higher."""
+    m = len(smoothed)
+    for i in range(m):
+        used[i] = 0
+    for i in range(len(x) - 1, -1, -1):
+        if x[i] <= tail[m - 1]:
+            first, size = 0, m
+            while size > 1:
+                half = size // 2
+                first += half * (tail[first + half - 1] < x[i])
+                size -= half
+            rank = first + int(used[first])
+            used[first] += 1
+            if rank < m:
+                weights[i] = smoothed[rank]
+
+
 @kernel
-def _loo_rows(
-    x: Floats, starts: Ints, half: int, kept: int, log_ranks: Floats, work: Floats, out: Floats
-) -> None:
-    """Fill the rows of `out`, which are the fields of `Loo`. An r_eff of NaN is estimated."""
+def _loo_rows(x: Floats, starts: Ints, half: int, kept: int, smoothing: bool, log_ranks: Floats, work: Floats, out: Floats, all_weights: Floats) -> None:
+    """Fill the rows of `out`, which are the fields of `Loo`, and `all_weights` unless it is empty.
+
+    An r_eff of NaN is estimated.
+    """
     n = x.shape[1]
     ratios, likelihoods = work[4, :n], work[5, :n]
     for row in range(len(x)):
@@ -135,6 +155,8 @@ def _loo_rows(
             r_eff = 1.0 if math.isnan(r_eff) else r_eff
             out[0, row] = out[1, row] = low
             out[2, row], out[4, row], out[5, row], out[6, row] = 0.0, r_eff * n, r_eff, CONSTANT
+            for i in range(n if len(all_weights) else 0):
+                all_weights[row, i] = 1 / n
             continue
         lpd = high + math.log(_exponentiate(draws, low, high, ratios, likelihoods) / n)
         if math.isnan(r_eff):
@@ -151,11 +173,11 @@ def _loo_rows(
         # A draw adds weight × likelihood to the estimate. That product is the same for all raw
         # weights; a smoothed one multiplies it by its gain.
         weights, gains, shift = work[2, :m], work[3, :m], 0.0
-        if outcome == SMOOTHED:
+        if outcome == SMOOTHED and smoothing:
             shift = _gains(work[0], low, work[1], weights, gains)
         else:
             for i in range(m):
-                gains[i] = 1.0
+                gains[i], weights[i] = 1.0, work[1, i]
         unit = math.exp(-shift)
         mass, squares, gain = body, body_squares, (n - m) * unit
         for i in range(m):
@@ -174,37 +196,10 @@ def _loo_rows(
         out[0, row] = low + (shift + math.log(gain / mass))
         out[1, row], out[2, row], out[3, row] = lpd, math.sqrt(math.log1p(variance)), k
         out[4, row], out[5, row], out[6, row] = r_eff * mass * mass / squares, r_eff, outcome
-
-
-@kernel
-def _weight_rows(
-    x: Floats, r_eff: Floats, log_ranks: Floats, work: Floats, out: Floats, diagnostics: Floats
-) -> None:
-    n = x.shape[1]
-    for row in range(len(x)):
-        draws, weights, m = x[row], out[row], tail_length(n, r_eff[row])
-        low, high = extremes(draws)
-        for i in range(0, n, LANES):
-            store(weights, i, exp(low - load(draws, i, low)))
-        k, outcome, _, _ = _tail(draws, low, weights, m, log_ranks, work)
-        if low == high:
-            k, outcome = math.nan, CONSTANT
-        diagnostics[0, row], diagnostics[1, row] = k, outcome
-        if outcome != SMOOTHED:
-            continue
-        tail, used = work[0], work[3]
-        for i in range(m):
-            used[i] = 0
-        for i in range(n - 1, -1, -1):  # Of tied draws, the later has the higher rank.
-            if draws[i] <= tail[m - 1]:
-                first, last = 0, m - 1
-                while first < last:
-                    middle = (first + last) // 2
-                    first, last = (middle + 1, last) if tail[middle] < draws[i] else (first, middle)
-                rank = first + int(used[first])
-                used[first] += 1
-                if rank < m:
-                    weights[i] = work[2, rank]
+        if len(all_weights):
+            _put_back(draws, work[0], weights, gains, ratios)
+            for i in range(0, n, LANES):
+                store(all_weights[row], i, load(ratios, i, 0.0) * (1 / mass))
 
 
 @lru_cache(maxsize=16)
@@ -220,8 +215,12 @@ def workspace(n_draws: int) -> Floats:
     return memory[start : start + 6 * width].reshape(6, width)
 
 
-def loo(log_lik: Floats, chain_lengths: Ints, r_eff: float | Floats | None) -> Loo:
-    """PSIS-LOO of each row of draws. With `r_eff=None` it is estimated per row."""
+def loo(log_lik: Floats, chain_lengths: Ints, r_eff: float | Floats | None, *, smoothing: bool = True, weights: Floats | None = None) -> Loo:
+    """Importance-sampling LOO of each row of draws. With `r_eff=None` it is estimated per row.
+
+    Without `smoothing` the raw ratios are used, and the fit gives only k. The normalised weights
+    are written to `weights`, if that is given.
+    """
     n_rows, n_draws = log_lik.shape
     out = np.full((len(Loo._fields), n_rows), np.nan)
     result = Loo(*out)
@@ -229,13 +228,15 @@ def loo(log_lik: Floats, chain_lengths: Ints, r_eff: float | Floats | None) -> L
         result.r_eff[:] = r_eff
     starts, half = split_chains(chain_lengths)
     kept = len(chain_lengths) * int(chain_lengths.min())
-    _loo_rows(readonly(log_lik), starts, half, kept, _log_ranks(n_draws), workspace(n_draws), out)
+    wanted = np.empty((0, 0)) if weights is None else weights
+    _loo_rows(readonly(log_lik), starts, half, kept, smoothing, _log_ranks(n_draws), workspace(n_draws), out, wanted)
     if r_eff is None and (slow := result.r_eff == NEEDS_FFT).any():
         rows = log_lik[slow]
-        likelihoods = np.exp(rows - rows.max(axis=1, keepdims=True))
-        out[:, slow] = loo(
-            rows, chain_lengths, ess(likelihoods, chain_lengths, slow_mixing=True) / kept
-        )
+        sizes = ess(np.exp(rows - rows.max(axis=1, keepdims=True)), chain_lengths, slow_mixing=True)
+        theirs = None if weights is None else np.empty_like(rows)
+        out[:, slow] = loo(rows, chain_lengths, sizes / kept, smoothing=smoothing, weights=theirs)
+        if weights is not None:
+            weights[slow] = theirs
     return result
 
 
@@ -249,13 +250,10 @@ class Smoothed(NamedTuple):
 
 def smooth(log_ratios: Floats, r_eff: float | Floats = 1.0) -> Smoothed:
     """PSIS weights for each row of log ratios. A ratio of −inf gets no weight."""
-    n_rows, n_draws = log_ratios.shape
     x = np.minimum(-log_ratios, np.finfo(float).max / 4, order="C")
-    weights, diagnostics = np.empty_like(x), np.empty((2, n_rows))
-    efficiency = np.full(n_rows, r_eff, dtype=float)
-    _weight_rows(
-        readonly(x), efficiency, _log_ranks(n_draws), workspace(n_draws), weights, diagnostics
-    )
-    weights[np.isneginf(log_ratios)] = 0.0
-    weights /= weights.sum(axis=1, keepdims=True)
-    return Smoothed(weights, *diagnostics)
+    weights = np.full_like(x, np.nan)
+    result = loo(x, np.array([x.shape[1]]), r_eff, weights=weights)
+    if (impossible := np.isneginf(log_ratios)).any():
+        weights[impossible] = 0.0
+        weights /= weights.sum(axis=1, keepdims=True)
+    return Smoothed(weights, result.pareto_k, result.outcome)

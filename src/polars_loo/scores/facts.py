@@ -1,13 +1,33 @@
 """What is known of each observation besides its draws: from `data=`, or from the source."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from ..data import Data
 from ..errors import InputError, listed
-from ..schema import PRIVATE, col, key_parts
+from ..schema import col, key_parts
 from ..sources import Source
+
+
+class Responses(NamedTuple):
+    """`y` for any block, for the statistics that need it. None stands for every model."""
+
+    by_model: dict[str | None, Data]
+
+    def _data(self, model: str) -> Data:
+        return self.by_model.get(model) or self.by_model[None]
+
+    def centre(self, model: str) -> float:
+        """A typical value, from which sums of squares can be taken without cancellation."""
+        return float(np.nan_to_num(self._data(model).table()["y"].head(1000).to_numpy()).mean())
+
+    def of(self, model: str, obs: pl.Series) -> NDArray[np.float64]:
+        """A key without a row gets NaN; `Facts.response` reports it, knowing all the keys."""
+        rows, found = (data := self._data(model)).find(obs)
+        return np.where(found.to_numpy(), data.table()["y"][rows].to_numpy(), np.nan)
 
 
 class Facts:
@@ -18,38 +38,45 @@ class Facts:
     def has(self, name: str) -> bool:
         return name in self.source.extras or bool(self.data and name in self.data.schema)
 
-    def column(
-        self, table: pl.DataFrame, wanted: str | pl.Expr, option: str, *, own_first: bool = False
-    ) -> pl.Series:
-        """A column or an expression for the rows of a table with `model` and `obs`."""
-        expr = col(wanted) if isinstance(wanted, str) else wanted
-        roots = [wanted] if isinstance(wanted, str) else list(dict.fromkeys(expr.meta.root_names()))
-        own, key = set(roots) <= set(self.source.extras), self.source.key.names()
+    def _holders(self, expr: pl.Expr, option: str, *, own_first: bool, read: bool = True) -> dict[str | None, Data]:
+        """The table that has an expression's columns: one for all models (None), or one for each."""
+        roots = list(dict.fromkeys(expr.meta.root_names()))
+        own = set(roots) <= set(self.source.extras)
         if self.data and set(roots) <= set(self.data.schema) and not (own and own_first):
-            return self.data.rows_for(table["obs"], expr).to_series()
-        if own:
-            return self._own(table, roots, expr)
-        if set(roots) <= set(key):
-            return table.select(**key_parts(key)).select(expr).to_series()
-        known = dict.fromkeys([*key, *(self.data.schema if self.data else ()), *self.source.extras])
-        raise InputError(
-            f"{option} needs the column {listed(roots)}, but only {listed(known, most=12)} "
-            "can be found. Pass data= with one row per observation and that column."
-        )
+            return {None: self.data}
+        if not own:
+            known = dict.fromkeys([*self.source.key, *(self.data.schema if self.data else ()), *self.source.extras])
+            raise InputError(
+                f"{option} needs the column {listed(roots)}, but finds only {listed(known, most=12)}. "
+                "Pass data= with one row per observation and that column."
+            )
+        rows = self.source.lookup(roots) if read else pl.DataFrame(schema={**self.source.extras, "obs": pl.Null})
+        parts = rows.partition_by("model", as_dict=True) if "model" in rows.columns else {(None,): rows}
+        return {model: Data(part, ["obs"], self.source.label) for (model,), part in parts.items()}
 
-    def _own(self, table: pl.DataFrame, roots: list[str], expr: pl.Expr) -> pl.Series:
-        if table.is_empty():
-            return pl.DataFrame(schema=self.source.extras).select(expr).to_series().clear()
-        rows = self.source.lookup(roots)
-        if "model" not in rows.columns:
-            return Data(rows, ["obs"], self.source.label).rows_for(table["obs"], expr).to_series()
-        rows = rows.with_columns(expr.over("model").alias(PRIVATE))
-        return table["model", "obs"].join(
-            rows, on=["model", "obs"], how="left", maintain_order="left"
-        )[PRIVATE]
+    def column(self, table: pl.DataFrame, wanted: str | pl.Expr, option: str, *, own_first: bool = False) -> pl.Series:
+        """A column or an expression for the rows of a table with `model` and `obs`, sorted by model."""
+        expr, key = col(wanted) if isinstance(wanted, str) else wanted, self.source.key.names()
+        if (roots := set(expr.meta.root_names())) and roots <= set(key):
+            return table.select(**key_parts(key)).select(expr).to_series()
+        holders = self._holders(expr, option, own_first=own_first, read=table.height > 0)
+        if None in holders:
+            return holders[None].rows_for(table["obs"], expr).to_series()
+        runs = table["model", "obs"].partition_by("model")
+        return pl.concat(holders[rows["model"][0]].rows_for(rows["obs"], expr).to_series() for rows in runs)
 
     def response(self, table: pl.DataFrame, y: str | pl.Expr | None) -> pl.Series | None:
         """`y` as modelled: by default the source's observed data, else the `y` of `data=`."""
         if y is None and not self.has("y"):
             return None
         return self.column(table, "y" if y is None else y, "y=", own_first=y is None).alias("y")
+
+    def responses(self, y: str | pl.Expr | None, verb: str) -> Responses:
+        expr = pl.col("y") if y is None else col(y) if isinstance(y, str) else y
+        found = {}
+        for model, data in self._holders(expr, f"plo.{verb}, for the observed response,", own_first=y is None).items():
+            rows = data.table().select("obs", y=expr)
+            if not (rows["y"].dtype.is_numeric() or rows["y"].dtype == pl.Boolean):
+                raise InputError(f"plo.{verb} needs a numeric response, and y is {rows['y'].dtype}. Code it as numbers.")
+            found[model] = Data(rows.cast({"y": pl.Float64}), ["obs"])
+        return Responses(found)

@@ -16,6 +16,8 @@ from ..sources import is_lazy
 
 LOG_JACOBIAN = "log_jacobian"
 """The column that keeps what has been added, so that a repair can add it again."""
+# What `predict` gave for the transformed response says nothing of the original one.
+_ON_THE_OLD_SCALE = ("mean", "sd", "q5", "q50", "q95", "crps", "scrps")
 
 
 def jacobian(
@@ -127,6 +129,7 @@ def jacobian(
             .then(found["y"])
             .otherwise(pl.col("y") if "y" in schema else None)
             .alias("y"),
+            *(pl.when(~chosen).then(pl.col(name)).alias(name) for name in _ON_THE_OLD_SCALE if name in schema and "crps" in schema),
             pl.coalesce(before + added, before, added).alias(LOG_JACOBIAN),
         )
 

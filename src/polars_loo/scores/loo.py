@@ -6,7 +6,9 @@ from functools import partial
 from numbers import Real
 from typing import Any, Literal, TypeAlias, Unpack
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from ..engine.fold import Rules
 from ..engine.statistic import Columns, Statistic
@@ -15,7 +17,7 @@ from ..schema import LOO, Names
 from ..sources import Block, DrawsLike, ReadOptions, Request, is_lazy, open_sources
 from .groups import GroupJob
 from .pointwise import Job, Method, run
-from .reliability import verdict, verdict_columns
+from .reliability import k_threshold, verdict, verdict_columns
 
 REff: TypeAlias = Literal["auto"] | float
 
@@ -33,16 +35,16 @@ def checked_r_eff(r_eff: Any) -> float | None:
     return float(r_eff)
 
 
-def psis_columns(block: Block, r_eff: float | None) -> Columns:
+def psis_columns(block: Block, r_eff: float | None, *, smoothing: bool = True, weights: NDArray[np.float64] | None = None) -> Columns:
     from ..kernels import psis
 
     if r_eff is None and not block.draws.ordered:
         r_eff = 1.0
-    result = psis.loo(block.values["log_lik"], block.draws.chain_lengths, r_eff)
-    return {
-        **result._asdict(),
-        "verdict": verdict(result.pareto_k, result.outcome, len(block.draws)),
-    }
+    log_lik, count = block.values["log_lik"], len(block.draws)
+    result = psis.loo(log_lik, block.draws.chain_lengths, r_eff, smoothing=smoothing, weights=weights)
+    # Raw ratios have infinite variance from k = 0.5.
+    threshold = min(k_threshold(count), 1.0 if smoothing else 0.5)
+    return {**result._asdict(), "verdict": verdict(result.pareto_k, result.outcome, count, threshold)}
 
 
 def importance_columns(method: str) -> dict[str, pl.Expr]:

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -47,6 +47,10 @@ class Job:
     def prepared(self) -> Source:
         """The source to score, made anew for each run."""
         return self.source
+
+    def planned(self, statistic: Statistic, executor: Executor | None) -> tuple[Source, Statistic]:
+        """What to run. Unlike `prepared`, this may read."""
+        return self.prepared(), statistic
 
     def skippable(self) -> set[str]:
         """The columns on which a filter cannot change the rows that it keeps."""
@@ -107,8 +111,13 @@ def run(
 
     def tables(predicate: pl.Expr | None = None) -> Iterator[pl.DataFrame]:
         wanted = [kept for job in jobs if (kept := job.restricted(predicate))]
-        sources, unreliable = [job.prepared() for job in wanted], Unreliable()
-        with closing(score(sources, method.statistic, executor)) as results:
+        unreliable = Unreliable()
+        with ExitStack() as cleanup:
+            for job in wanted:
+                cleanup.callback(job.source.close)
+            plans = [job.planned(method.statistic, executor) for job in wanted]
+            sources = [source for source, _ in plans]
+            results = cleanup.enter_context(closing(score(sources, [own for _, own in plans], executor)))
             for job, source, scored in zip(wanted, sources, results, strict=True):
                 table = job.finish(source, scored, method)
                 source.close()

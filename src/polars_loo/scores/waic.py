@@ -62,7 +62,7 @@ def waic(
     --------
     >>> pointwise = plo.waic(plo.example("eight_schools", models="pooled"))
     >>> plo.summary(pointwise, scale="deviance")["ic"].round(1).item()
-    61.0
+    61.1
     """
     request = Request(read)
     return score_draws(

@@ -181,6 +181,8 @@ class Grid(BlockSource):
     """The `extras`, in the order of `keys`."""
     first: int = 0
     """The position, for `read`, of the first of `keys`."""
+    chosen: NDArray[np.intp] | None = None
+    """The positions in `keys` that a filter has left."""
     key: pl.Schema = field(init=False)
     keeps_order: bool = True
 
@@ -198,12 +200,24 @@ class Grid(BlockSource):
         return max(1, settings().block_bytes // (8 * len(self.draws) * len(self.variables)))
 
     def loaders(self) -> Iterator[Loader]:
-        step, count = self.step(), self.keys.height
-        return (partial(self._load, i, min(i + step, count)) for i in range(0, count, step))
+        step = self.step()
+        # Reading past a few unwanted observations costs less than another call.
+        rows = np.arange(self.keys.height) if self.chosen is None else self.chosen
+        for run in np.split(rows, np.flatnonzero(np.diff(rows) > 8) + 1) if len(rows) else []:
+            stop = int(run[-1]) + 1
+            yield from (partial(self._load, i, min(i + step, stop)) for i in range(run[0], stop, step))
 
     def _load(self, start: int, stop: int) -> list[Block]:
-        values = self.read(self.first + start, self.first + stop)
-        return [Block(self.model, self.keys.slice(start, stop - start), self.draws, values)]
+        keys, values = self.keys.slice(start, stop - start), self.read(self.first + start, self.first + stop)
+        if self.chosen is not None:
+            rows = self.chosen[slice(*np.searchsorted(self.chosen, [start, stop]))] - start
+            keys, values = keys[rows], {name: array[rows] for name, array in values.items()}
+        return [Block(self.model, keys, self.draws, values)]
+
+    def restrict(self, predicate: pl.Expr) -> Source:
+        labels = self.keys.with_columns(obs_of(self.keys), model=pl.lit(self.model))
+        chosen = labels.select(predicate.arg_true()).to_series().to_numpy().astype(np.intp)
+        return self.replace(chosen=chosen, restricted=True)
 
     def size(self) -> int:
         return self.keys.height * len(self.draws)
@@ -213,6 +227,8 @@ class Grid(BlockSource):
         return self.observed[list(columns)].with_columns(obs_of(self.keys))
 
     def split(self) -> list[Source]:
+        if self.chosen is not None:
+            return [self]
         step = max(1, -(-self.keys.height // share_count(self.size())))
         return [self.part(start, step) for start in range(0, self.keys.height, step)] or [self]
 

@@ -129,7 +129,16 @@ class _Computed(Grid):
         return {self.variables[0]: values.reshape(stop - start, -1)}
 
     def part(self, start: int, length: int) -> Source:
-        function = replace(self.function, data=self.function.data.slice(start, length))
+        return self._only(self.function.data.slice(start, length))
+
+    def restrict(self, predicate: pl.Expr) -> Source:
+        """The function is the cost, so it gets just the rows that are wanted, in full batches."""
+        narrowed = super().restrict(predicate)
+        assert isinstance(narrowed, Grid) and narrowed.chosen is not None
+        return self._only(self.function.data[narrowed.chosen]).replace(restricted=True)
+
+    def _only(self, rows: pl.DataFrame) -> Source:
+        function = replace(self.function, data=rows)
         return self.replace(function=function, keys=function.keys(), observed=None)
 
 

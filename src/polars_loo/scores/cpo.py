@@ -1,0 +1,40 @@
+"""The conditional predictive ordinate."""
+
+from concurrent.futures import Executor
+from functools import partial
+from typing import Any, Unpack
+
+import polars as pl
+
+from ..engine.fold import Rules
+from ..engine.statistic import Statistic
+from ..schema import Names
+from ..sources import DrawsLike, ReadOptions, Request
+from .loo import PSIS_COLUMNS, REff, checked_r_eff, importance_columns, psis_columns, score_draws
+from .pointwise import Method
+
+
+def cpo(
+    draws: DrawsLike,
+    *,
+    r_eff: REff = "auto",
+    group: Names | None = None,
+    data: Any = None,
+    y: str | pl.Expr | None = None,
+    executor: Executor | None = None,
+    **read: Unpack[ReadOptions],
+) -> Any:
+    """LOO by the harmonic mean of the likelihood (Gelfand and Dey 1994).
+
+    `elpd` is log CPO, and its total the LPML. Nothing is smoothed, so a row is unreliable from
+    k = 0.5, where its variance becomes infinite. The arguments are those of `loo`.
+
+    Examples
+    --------
+    >>> round(plo.cpo(plo.example("eight_schools", models="pooled"))["elpd"].sum(), 1)
+    -30.5
+    """
+    request = Request(read)
+    compute = partial(psis_columns, r_eff=checked_r_eff(r_eff), smoothing=False)
+    statistic = Statistic(compute, PSIS_COLUMNS, Rules(drop_nan=request.drop_nan, marks="elpd"))
+    return score_draws("cpo", draws, request, Method(statistic, importance_columns("cpo")), group=group, data=data, y=y, executor=executor)
