@@ -1,0 +1,79 @@
+"""Plain words for flags and findings, shared by the command and the report."""
+
+import re
+from typing import Any
+
+import polars as pl
+
+from ..comparison.flags import FEW_OBSERVATIONS, SIMILAR
+from ..errors import counted
+from ..scores.kfold import HIGH_MCSE
+from ..scores.reliability import FEW_DRAWS, FIT_FAILED, HIGH_K
+from ..scores.waic import HIGH_PENALTY
+
+_REPAIR = "Repair them with plo.moment_match or plo.reloo"
+_EXPLANATIONS = {
+    FEW_OBSERVATIONS: "With so few observations se_diff is too small, and p_worse too sure. "
+    "Trust only differences of several standard errors.",
+    SIMILAR: "The models predict almost alike, so p_worse means little. "
+    "Choose on other grounds, or average them.",
+    HIGH_K: "Some observations sway the fit too much to be left out by importance sampling, so "
+    f"elpd is probably too high. {_REPAIR}; a more robust model often has none.",
+    FIT_FAILED: f"A few draws carry all the weight for some observations. {_REPAIR}.",
+    FEW_DRAWS: "There are too few draws to check the estimates. Draw a thousand or more.",
+    HIGH_PENALTY: "WAIC breaks down for observations that sway the fit this much. Use LOO.",
+    HIGH_MCSE: "The fit without these observations rarely comes near them, so their scores are "
+    "noisy. Draw more, or use a model with heavier tails.",
+}
+_OTHERWISE = "These estimates cannot be trusted. The glossary says why, and what to do."
+# Controls, and the format characters that reorder text.
+_HIDDEN = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(value: object) -> str:
+    """A name or a key as text that cannot steer a terminal."""
+    text = ", ".join(map(printable, value.values())) if isinstance(value, dict) else str(value)
+    return _HIDDEN.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def explain(flag: str) -> str:
+    """What a flag, or the `note` of an unreliable row, means and what to do about it."""
+    return next((text for start, text in _EXPLANATIONS.items() if flag.startswith(start)), _OTHERWISE)
+
+
+def flags_in(comparison: pl.DataFrame) -> list[str]:
+    """The distinct flags of a comparison, without their counts."""
+    flags = [flag for name in ("diag_diff", "diag_elpd") if name in comparison.columns for flag in comparison[name].drop_nulls()]
+    causes = (cause for flag in flags for cause in re.split(r"(?:^|, )\d+ ", flag))
+    return list(dict.fromkeys(filter(None, causes)))
+
+
+def trust_sentence(sensitivity: pl.DataFrame) -> str | None:
+    """What matters of `plo.sensitivity`, for the baseline and the best other model."""
+    baseline = sensitivity.filter(pl.col("p_worse").is_null(), pl.col("elpd_diff") == 0)
+    if baseline.is_empty() or sensitivity.height < 2:
+        return None
+    base = baseline["model"][0]
+    rival = sensitivity.filter(pl.col("model") != base).row(0, named=True)
+    winner, loser = map(printable, (base, rival["model"]) if rival["elpd_diff"] <= 0 else (rival["model"], base))
+    if rival["elpd_diff"] == 0:
+        return f"{winner} and {loser} predict equally well."
+    lead = f"{winner} leads {loser} by {abs(rival['elpd_diff']):,.1f}"
+    if rival["p_worse_cautious"] is None:
+        return f"{lead}, from too few observations to say how surely."
+    chance = max(rival["p_worse_cautious"], 1 - rival["p_worse_cautious"])
+    sure = "over 0.99" if chance > 0.99 else f"{chance:.2f}"
+    return f"{lead} and is better with probability {sure} even at twice the standard error{_caveat(rival)}."
+
+
+def _caveat(rival: dict[str, Any]) -> str:
+    doubts = []
+    if rival["mcse_diff"] is not None and abs(rival["elpd_diff"]) < 2 * rival["mcse_diff"]:
+        doubts.append("the lead is within Monte Carlo error")
+    if (rival["top3_share"] or 0) > 0.5:
+        doubts.append(f"three observations make {rival['top3_share']:.0%} of its variance")
+    flips = rival["n_to_flip"]
+    if flips is not None and flips <= 5:
+        doubts.append(f"removing {counted(flips, 'observation')} reverses the order")
+    caveat = ", but " + " and ".join(doubts) if doubts else ""
+    return caveat if flips is None or flips <= 5 else f"{caveat}; reversing the order takes removing {flips:,}" + " observations" * (not doubts)
