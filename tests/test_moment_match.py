@@ -35,6 +35,27 @@ def test_a_gross_outlier_gets_its_closed_form_where_psis_is_off(seed):
     assert errors_in_mcse(row, model.exact([4])) < 4
 
 
+def test_a_k_that_is_low_by_chance_does_not_end_the_matching():
+    def error(seed):
+        def log_lik(theta, key):
+            return stats.norm.logpdf(3, theta[..., 0], 10**-0.5)
+
+        draws = np.random.default_rng(seed).normal(30 / 11, 11**-0.5, size=(4, 1000, 1))
+        posterior = plo.Posterior(draws, lambda t: log_lik(t, 0) - t[:, 0] ** 2 / 2, log_lik)
+        row = plo.moment_match(plo.loo(log_lik(draws, 0)[..., None]), posterior)
+        return row.filter("reliable")["elpd"] - stats.norm.logpdf(3, 0, 1.1**0.5)
+
+    errors = pl.concat(map(error, range(30)))
+    assert len(errors) >= 27 and errors.abs().max() < 0.3
+
+
+def test_draws_that_are_stuck_short_of_their_target_stay_flagged_despite_a_low_k():
+    model = Regression(outliers=[(4, 14.0)], seed=78)
+    row = plo.moment_match(model.loo(), model.posterior()).row(4, named=True)
+    assert row["pareto_k"] < 0.7 and row["elpd"] - model.exact([4]) > 5
+    assert (row["reliable"], row["note"]) == (False, "moments not matched")
+
+
 def test_only_flagged_rows_change(pointwise, repaired):
     assert repaired.columns == [*pointwise.columns, "pareto_k_original"]
     assert_same(repaired.filter(~OUTLIER).drop("pareto_k_original"), pointwise.filter(~OUTLIER), 0)
@@ -54,7 +75,9 @@ def test_roaches_agree_with_r_and_with_the_refit():
     )
     assert rows["model"].to_list().count("M_1") == 18
     assert table["pareto_k"].max() <= 0.7 and table["reliable"].all()
-    assert (rows["elpd"] - rows["elpd_moment_match"]).abs().max() < 0.01
+    # R stops at the first low k. Where that already left even weights, it took the same maps.
+    gap = (rows["elpd"] - rows["elpd_moment_match"]).abs()
+    assert gap.filter(rows["pareto_k_moment_match"] < 0.4).max() < 0.01 and gap.max() < 0.2
     assert rows.filter(model="M_2", obs=261)["elpd"].item() == pytest.approx(-15.14, abs=0.15)
 
 

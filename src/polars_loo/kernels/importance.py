@@ -21,6 +21,14 @@ class Weights(NamedTuple):
     def exceed(self, limit: float) -> bool:
         return self.pareto_k > limit
 
+    def log_variance(self) -> float:
+        """Steadier than k or the efficiency, which rest on the few largest weights."""
+        return float(self.log.var()) if np.isfinite(self.log).all() else math.inf
+
+    def efficiency(self) -> float:
+        """The share of the draws that the weights leave effective."""
+        return float(1 / (len(self.log) * np.exp(2 * self.log).sum()))
+
 
 class Estimate(NamedTuple):
     elpd: float

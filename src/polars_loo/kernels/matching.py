@@ -1,6 +1,5 @@
 """Importance-weighted moment matching (Paananen, Piironen, Bürkner, Vehtari 2021)."""
 
-import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -11,6 +10,8 @@ from .jit import Floats
 
 Density = Callable[[Floats], Floats]
 _DRAWS_PER_DIMENSION = 10
+_ENOUGH_EFFICIENCY = 0.25
+_WORTHWHILE_GAIN = 1.03
 
 
 class Affine(NamedTuple):
@@ -42,6 +43,11 @@ class Proposal(NamedTuple):
     log_lik: Floats
     weights: Weights
 
+    def falls_short(self) -> bool:
+        """Whether the weights still put some parameter's mean over one sd from the draws'."""
+        centred = (self.theta - self.theta.mean(axis=0))[:, np.ptp(self.theta, axis=0) > 0]
+        return bool((np.abs(np.exp(self.weights.log) @ centred) > centred.std(axis=0)).any())
+
 
 def candidate_maps(theta: Floats, weights: Floats) -> Iterator[Affine]:
     """Maps that give the draws their weighted mean; then variances too; then covariances too."""
@@ -67,9 +73,9 @@ def candidate_maps(theta: Floats, weights: Floats) -> Iterator[Affine]:
     yield Affine(mean, new @ np.linalg.inv(old), weighted_mean)
 
 
-def _badness(proposal: Proposal) -> float:
-    k = proposal.weights.pareto_k
-    return -math.inf if math.isnan(k) else k
+def _improves(new: Weights, old: Weights, k_threshold: float) -> bool:
+    lowers_k = old.exceed(k_threshold) and not new.pareto_k >= old.pareto_k
+    return lowers_k or _WORTHWHILE_GAIN * new.log_variance() < old.log_variance()
 
 
 def adapt(
@@ -80,7 +86,15 @@ def adapt(
     k_threshold: float,
     max_steps: int,
 ) -> Proposal:
-    """Take the first map that lowers k, again and again, until k is low enough or none helps."""
+    """Take the first map that lowers k, again and again, until k is low enough or none helps.
+
+    The paper stops there. But draws that are still several sd short of their target can show a low
+    k, and give an estimate that is off by many times its error. So while a few draws hold most of
+    the weight, maps that even out the log weights are taken too.
+    """
+
+    def is_done(weights: Weights) -> bool:
+        return not weights.exceed(k_threshold) and weights.efficiency() >= _ENOUGH_EFFICIENCY
 
     def moved(current: Proposal, move: Affine) -> Proposal:
         theta = move(current.theta)
@@ -90,9 +104,10 @@ def adapt(
         return Proposal((*current.maps, move), theta, density, likelihood, weights)
 
     current = start
-    while current.weights.exceed(k_threshold) and len(current.maps) < max_steps:
+    while not is_done(current.weights) and len(current.maps) < max_steps:
         for move in candidate_maps(current.theta, np.exp(current.weights.log)):
-            if _badness(tried := moved(current, move)) < _badness(current):
+            tried = moved(current, move)
+            if _improves(tried.weights, current.weights, k_threshold):
                 current = tried
                 break
         else:

@@ -82,8 +82,8 @@ class Fit:
 
     def _singly(self, method: Method) -> pl.DataFrame:
         statistic = replace(method.statistic, rules=_UNCHECKED)
-        ((table, _),) = score([self.source], statistic, None)
-        rows = self._rows_of_left_out(table.drop("model"))
+        (scored,) = score([self.source], statistic, None)
+        rows = self._rows_of_left_out(scored.table.drop("model"))
         self._check_finite(rows["elpd"].is_not_null())
         return rows.with_columns(obs=self.left_out)
 

@@ -19,6 +19,7 @@ from .repair import REFIT, Flagged, Repair, checked_threshold, weighted_scores
 from .tasks import Task, working_on
 
 METHOD = "moment_match"
+NOT_MATCHED = "moments not matched"
 _DRAWS_TO_TEST = 1000
 
 
@@ -54,7 +55,7 @@ def moment_match(
     Returns
     -------
     DataFrame or LazyFrame
-        The table, with `pareto_k_original`. A row whose k came down has the `method`
+        The table, with `pareto_k_original`. A row whose draws were moved has the `method`
         `"moment_match"`. One whose k is still high stays unreliable: pass the table to `reloo`.
         After a failure or Ctrl-C, the exception's `partial` is the table as far as repaired.
 
@@ -138,7 +139,7 @@ class _Matcher:
     max_steps: int
 
     def repair(self, flagged: Flagged) -> pl.DataFrame:
-        """The new row, or none if no map lowers k."""
+        """The new row, or none if no map helps."""
         from ..kernels import matching
         from ..kernels.importance import smoothed
 
@@ -156,6 +157,8 @@ class _Matcher:
         found = matching.split_estimate(start, end, log_density, r_eff)
         new = {"pareto_k": end.weights.pareto_k, "outcome": end.weights.outcome, "method": METHOD}
         scores = weighted_scores([found._asdict() | new | {"r_eff": r_eff, "n_draws": len(values)}])
+        if scores["reliable"].item() and end.falls_short():
+            scores = scores.with_columns(reliable=False, note=pl.lit(NOT_MATCHED))
         return flagged.replaced(scores)
 
     def _r_eff_if_same_fit(self, row: dict[str, Any], log_lik: Floats) -> float:

@@ -52,7 +52,7 @@ def by_model(
         if not accepts(model):
             raise InputError(
                 f"plo.{verb} takes {what}, or a dict of them by model; for {name!r} it was given "
-                f"a {type(model).__name__}. For PyMC, plo.from_pymc returns a posterior and a refit."
+                f"a {type(model).__name__}. plo.from_pymc returns a posterior and a refit."
             )
     return named
 
