@@ -1,0 +1,174 @@
+"""What a comparison found, what undermines that, and what to do next, in plain words."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from ..comparison.flags import FEW_OBSERVATIONS, SIMILAR, diag_diff
+from ..errors import counted
+from . import cells
+from .sections import Calibration, Convergence
+from .words import explain, flags_in, trust_sentence
+
+_MOST_NAMED = 5
+
+
+class Doubt(NamedTuple):
+    problem: str
+    remedy: str
+
+
+class Finding(NamedTuple):
+    headline: str
+    detail: list[str]
+    doubts: list[Doubt]
+    advice: str
+
+
+def finding(
+    comparison: pl.DataFrame,
+    trust: pl.DataFrame,
+    cautions: Sequence[str],
+    calibration: Calibration | None,
+    convergence: Convergence | None,
+) -> Finding:
+    """`trust` is `sensitivity` for the best two models, whatever the table's baseline."""
+    first = comparison.row(0, named=True)
+    best, scored = cells.text_of(first["model"]), counted(first["n_obs"], "observation")
+    to_fix = [*_unconverged(convergence), *_unreliable(comparison)]
+    others = [*_miscalibrated(calibration), *(Doubt(caution, "") for caution in cautions)]
+    if comparison.height == 1 or not math.isfinite(first["elpd"]):
+        headline, alone, advice = _no_contest(best, first, comparison.height, scored)
+        return Finding(headline, [alone], to_fix + others, advice)
+
+    rival = trust.row(1, named=True)
+    second, lead = cells.text_of(rival["model"]), abs(rival["elpd_diff"])
+    # Twice the standard error guards against its being underestimated.
+    sure = math.isinf(lead) or (rival["p_worse_cautious"] or 0) >= 0.9
+    similar = _flag(rival, math.inf) == SIMILAR
+    if lead == 0:
+        headline = f"{best} and {second} predict equally well."
+    elif similar:
+        headline = f"{best} predicts best, but {second} is too close for the difference to matter."
+    else:
+        headline = (
+            f"{best} predicts best{'' if sure else f', but its lead over {second} is uncertain'}."
+        )
+    detail = [
+        f"{_lead(second, lead, rival['se_diff'])} The score, elpd, is the log probability that a "
+        f"model is expected to give to data it has not seen, summed here over {scored}."
+    ]
+    if 0 < lead < math.inf:
+        detail += filter(None, [trust_sentence(trust)])
+    doubts = to_fix + _weak_lead(rival, first["n_obs"], second) + others
+    if lead == 0 or similar or not sure:
+        advice = (
+            f"Do not choose between {best} and {second} on this score alone. Take the simpler or "
+            "more plausible one, or average the models' predictions by their weights."
+        )
+    else:
+        advice = f"Prefer {best} for prediction."
+    if to_fix:
+        then = advice[0].lower() + advice[1:]
+        advice = (
+            f"First fix the unreliable estimates and compare again. If this result holds, {then}"
+        )
+    if calibration is None:
+        advice += " The best of these models may still fit badly: check its calibration too."
+    elif first["model"] in calibration.rejected:
+        advice += f" {best} is itself miscalibrated, so look for a better model than any of these."
+    return Finding(headline, detail, doubts, advice)
+
+
+def _lead(second: str, lead: float, error: float | None) -> str:
+    if math.isinf(lead):
+        return f"{second}, the next best, gives some observation no probability at all."
+    if lead == 0:
+        return "Their scores are the same."
+    margin = "" if error is None else f", with a standard error of {cells.fixed(error)}"
+    return f"It scores {cells.fixed(lead)} more than {second}, the next best{margin}."
+
+
+def _flag(rival: dict[str, Any], n_obs: float) -> Any:
+    """The flag of this difference. With few observations it hides that of a small difference."""
+    return (
+        pl.DataFrame({"elpd_diff": rival["elpd_diff"], "n_obs": n_obs}).select(diag_diff()).item()
+    )
+
+
+def _no_contest(
+    best: str, first: dict[str, Any], n_models: int, scored: str
+) -> tuple[str, str, str]:
+    if not math.isfinite(first["elpd"]):
+        return (
+            "No model can be ranked." if n_models > 1 else f"{best} cannot be scored.",
+            f"Each gives no probability at all to at least one of the {scored}, so its elpd is −∞.",
+            "Find the rows whose elpd is −∞, and correct the data or widen the models.",
+        )
+    elpd = cells.true_minus(cells.with_error(cells.fixed(first["elpd"]), cells.fixed(first["se"])))
+    return (
+        f"{best} is the only model, so there is nothing to rank.",
+        f"Its elpd, with the standard error in brackets, is {elpd} on {scored}.",
+        "An elpd means little alone. Score another model on the same observations.",
+    )
+
+
+def _weak_lead(rival: dict[str, Any], n_obs: int, second: str) -> list[Doubt]:
+    doubts = []
+    if _flag(rival, n_obs) == FEW_OBSERVATIONS:
+        problem = f"There {'is' if n_obs == 1 else 'are'} only {counted(n_obs, 'observation')}."
+        doubts.append(Doubt(problem, explain(FEW_OBSERVATIONS)))
+    if _flag(rival, math.inf) == SIMILAR:
+        doubts.append(Doubt(f"The lead over {second} is under 4.", explain(SIMILAR)))
+    if (rival["top3_share"] or 0) > 0.5 and n_obs > 20:
+        doubts.append(
+            Doubt(
+                f"Most of the uncertainty of the lead over {second} comes from three observations.",
+                "Standard errors mislead when outliers dominate. Look at those three below, for "
+                "an error in the data or for tails that one model lacks.",
+            )
+        )
+    return doubts
+
+
+def _unreliable(comparison: pl.DataFrame) -> list[Doubt]:
+    by_remedy: dict[str, dict[str, None]] = {}
+    for row in comparison.drop_nulls("diag_elpd").select("model", "diag_elpd").iter_slices(1):
+        for cause in flags_in(row):
+            model, flag = map(cells.text_of, row.row(0))
+            by_remedy.setdefault(explain(cause), {})[f"{model} ({flag})"] = None
+    return [
+        Doubt(f"Some estimates are unreliable in {_several(list(models))}.", remedy)
+        for remedy, models in by_remedy.items()
+    ]
+
+
+def _miscalibrated(calibration: Calibration | None) -> list[Doubt]:
+    if calibration is None or not calibration.rejected:
+        return []
+    return [
+        Doubt(
+            f"The calibration test rejects {_several(calibration.rejected)}.",
+            "Such a model's predictions are too wide, too narrow or biased. The PIT plot below "
+            "shows which; change the model's distribution to suit.",
+        )
+    ]
+
+
+def _unconverged(convergence: Convergence | None) -> list[Doubt]:
+    if convergence is None or not convergence.unconverged:
+        return []
+    return [
+        Doubt(
+            f"The sampler has not converged for {_several(convergence.unconverged)}.",
+            "Every number here assumes that it has. Run longer chains, or reparameterise.",
+        )
+    ]
+
+
+def _several(names: Sequence[str]) -> str:
+    shown = [cells.text_of(name) for name in names[:_MOST_NAMED]]
+    shown += [f"{len(names) - _MOST_NAMED:,} more"] * (len(names) > _MOST_NAMED)
+    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))

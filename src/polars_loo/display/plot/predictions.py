@@ -1,0 +1,107 @@
+"""The chart of observations beside their leave-one-out intervals."""
+
+from __future__ import annotations
+
+from typing import Any, Unpack
+
+import polars as pl
+
+from ...comparison.flags import DIAGNOSTIC_COLUMNS, unreliable
+from ...errors import InputError, counted
+from ...schema import Names
+from ..observations import observations
+from . import look
+from .look import alt
+from .scatter import Options, Scatter
+
+_INSIDE, _OUTSIDE, _DOUBTFUL = "observed, inside", "observed, outside", "interval unreliable"
+_INTERVAL_STYLES = {
+    _INSIDE: (look.INK, "circle"),
+    _OUTSIDE: (look.ORANGE, "square"),
+    _DOUBTFUL: (look.RED, "diamond"),
+}
+
+
+def intervals(
+    predictions: Any,
+    *,
+    x: str | None = None,
+    label: str | None = None,
+    n_labels: int = 3,
+    models: Names | None = None,
+    data: Any = None,
+    **options: Unpack[Options],
+) -> alt.FacetChart:
+    """Each observation beside the 90% interval that was predicted without it.
+
+    Parameters
+    ----------
+    predictions
+        The result of `plo.predict`: `obs`, `y`, `q5`, `q50` and `q95`.
+    x, label, n_labels, models, data, **options
+        As in `pareto_k`.
+
+    Examples
+    --------
+    >>> predictive = plo.example("milk", "predictive", models="M_4")
+    >>> plo.plot.intervals(plo.predict(predictive, data=plo.example("milk", "data")))
+    alt.FacetChart(...)
+    """
+    needed = ["y", "q5", "q50", "q95"]
+    with observations(
+        predictions,
+        "plot.intervals",
+        needed,
+        DIAGNOSTIC_COLUMNS,
+        x=x,
+        label=label,
+        data=data,
+        maker="predict",
+    ) as table:
+        chosen, n_without = table.chosen(models), 0
+        wide = {"columns": 1, "height": 260 if len(chosen) == 1 else 170} if len(chosen) < 4 else {}
+        scatter = Scatter(table, x, len(chosen), wide | dict(options))
+        for model in chosen:
+            rows = table.of(model).with_columns(pl.col(needed).cast(pl.Float64)).collect()
+            whole = rows.filter(pl.all_horizontal(pl.col(needed).is_finite()))
+            if whole.is_empty():
+                raise InputError(
+                    f"Model {model!r} has no row with y and its interval. Give plo.predict draws "
+                    "of y_rep, and the response as data= or y=."
+                )
+            n_without += rows.height - whole.height
+            whole = whole.with_columns(flagged=unreliable(table.columns))
+            scatter.add(model, whole, pl.col("y") - pl.col("q50"))
+    panels, notes = scatter.finish()
+    miss = pl.max_horizontal(pl.col("q5") - pl.col("y"), pl.col("y") - pl.col("q95"))
+    kind = (
+        pl.when("flagged").then(pl.lit(_DOUBTFUL))
+        .when(miss > 0).then(pl.lit(_OUTSIDE))
+        .otherwise(pl.lit(_INSIDE))
+    )  # fmt: skip
+    span = pl.concat(panels).select(
+        low=pl.min_horizontal("y", "q5").min(), high=pl.max_horizontal("y", "q95").max()
+    )
+    rows = pl.concat(
+        scatter.tagged(panel, pl.when(miss > 0).then(miss), n_labels, span.row(0))
+        for panel in panels
+    ).with_columns(kind=kind)
+    y = look.on_y("y", "y", zero=False, nice=False, padding=8)
+    thickness = min(6, max(1, 0.6 * scatter.size.width / panels[0].height))
+    named = scatter.tooltip(rows, y="y", q5="5%", q50="median", q95="95%")
+    base = alt.Chart().encode(scatter.x(), tooltip=named)
+    layers = [
+        base.mark_rule(color=look.SKY, opacity=0.55, strokeWidth=thickness).encode(
+            y="q5:Q", y2="q95"
+        ),
+        base.mark_tick(color=look.BLUE, size=thickness + 2, orient="horizontal").encode(y="q50:Q"),
+        *scatter.marks(rows, _INTERVAL_STYLES, y, named),
+    ]
+    notes = [
+        "Blue bars: the 90% interval and median predicted with the observation left out. "
+        "About one in ten should fall outside.",
+        f"Not drawn: {counted(n_without, 'row')} without y or an interval." if n_without else "",
+        *notes,
+    ]
+    fields = scatter.fields(rows, "q5", "q50", "q95")
+    return look.panels(layers, fields, scatter.size, "Predictive intervals", notes)

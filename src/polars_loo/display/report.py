@@ -1,0 +1,134 @@
+"""The report: one HTML file that works offline."""
+
+import os
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import polars as pl
+from markupsafe import Markup
+
+from ..comparison.compare import compare
+from ..comparison.inputs import as_pointwise
+from ..comparison.sensitivity import sensitivity
+from ..errors import ComparisonWarning, InputError, require
+from ..scratch import reporting_full_disk
+from . import cells, finding, sections
+from .explorer import explorer
+from .observations import FOR_COMPARING, observations
+from .tables import rounded
+
+
+def report(
+    pointwise: Any,
+    path: str | os.PathLike[str],
+    *,
+    data: Any = None,
+    predictions: Any = None,
+    posterior: Any = None,
+    baseline: str | None = None,
+    title: str = "Model comparison",
+) -> Path:
+    """Write a comparison as one HTML file, to pass on. It needs no network to open.
+
+    The page opens with the finding in plain words. Then come the table and the plots, and a part
+    where the reader picks two models and searches the observations that separate them.
+
+    Parameters
+    ----------
+    pointwise
+        A pointwise table, or a dict of them.
+    path
+        The file to write. One that exists is replaced.
+    data
+        One row per observation. Its columns are written into the page, to search and plot against.
+    predictions
+        The result of `predict`. Adds calibration.
+    posterior
+        Parameter draws, as for `convergence`. Adds convergence.
+    baseline
+        The model that differences are taken from. Default: the best.
+    title
+        The page's heading.
+
+    Returns
+    -------
+    Path
+        The file written.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> pointwise = plo.loo(plo.example("milk"))
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     plo.report(pointwise, f"{folder}/milk.html", data=plo.example("milk", "data")).name
+    'milk.html'
+    """
+    target = _checked(path)
+    vega = require("vl_convert", "plot").javascript_bundle()
+    carried = sections.carried_columns(as_pointwise(pointwise, "report", ["elpd"]))
+    with observations(pointwise, "report", ["elpd"], [*FOR_COMPARING, *carried]) as table:
+        comparison, cautions = _compared(table.frame, baseline)
+        ranking = comparison["model"].to_list()
+        with warnings.catch_warnings(action="ignore", category=ComparisonWarning):
+            trust = sensitivity(table.of(*ranking[:2])).collect()
+            pairs = explorer(table, ranking, baseline, carried, data)
+        figures = sections.comparison_figures(table, comparison)
+    calibration = None if predictions is None else sections.calibration(predictions, ranking)
+    convergence = None if posterior is None else sections.convergence(posterior)
+    page = _render(
+        title=cells.text_of(title),
+        finding=finding.finding(comparison, trust, cautions, calibration, convergence),
+        table=rounded(comparison.drop("rank", "n_obs")),
+        baseline=cells.text_of(ranking[0] if baseline is None else baseline),
+        figures=figures,
+        pairs=pairs,
+        calibration=calibration,
+        convergence=convergence,
+        # The only text that is not escaped: the chart library, which holds nothing of the user's.
+        vega=Markup(vega),
+    )
+    with reporting_full_disk(target.parent):
+        target.write_text(page, encoding="utf-8")
+    return target
+
+
+def _checked(path: Any) -> Path:
+    """Fail before the work rather than after it."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"The report's path is {type(path).__name__}. Give a file name.")
+    target = Path(path).expanduser()
+    if target.is_dir():
+        raise InputError(f"{target} is a folder. Give the name of a file, such as report.html.")
+    if not target.parent.is_dir():
+        raise InputError(f"The folder {target.parent} does not exist. Create it first.")
+    return target
+
+
+def _compared(pointwise: pl.LazyFrame, baseline: str | None) -> tuple[pl.DataFrame, list[str]]:
+    """The comparison, and its warnings: the page's readers need them as much as its author."""
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        comparison = compare(pointwise, baseline=baseline).collect()
+    for warning in caught:
+        warnings.warn(warning.message, stacklevel=3)
+    return comparison, [str(w.message) for w in caught if w.category is ComparisonWarning]
+
+
+def _render(**context: Any) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    compact: Mapping[str, Any] = {
+        "separators": (",", ":"),
+        "allow_nan": False,
+        "ensure_ascii": False,
+    }
+    environment.policies["json.dumps_kwargs"] = compact
+    environment.filters["true_minus"] = cells.true_minus
+    return environment.get_template("report.html").render(context)

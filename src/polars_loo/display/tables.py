@@ -1,0 +1,205 @@
+"""A result as a Markdown, LaTeX or HTML table, rounded as a paper would."""
+
+import html
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
+
+import polars as pl
+
+from ..data import as_frame
+from ..errors import InputError, check_choice
+from . import cells
+
+Format: TypeAlias = Literal["markdown", "latex", "html"]
+
+# Each estimate and the standard error that follows it in brackets.
+_ERRORS = {
+    "elpd_diff": "se_diff",
+    "elpd": "se",
+    "ic": "ic_se",
+    "diff": "se_diff",
+    "value": "se",
+}
+_ON_LOG_SCALE = {
+    "elpd_diff",
+    "elpd",
+    "ic",
+    "ic_diff",
+    "p_eff",
+    "se_subsample",
+    "se_diff_subsample",
+    "log_bf",
+    "log_marginal",
+}
+_PROBABILITIES = {"p_worse", "p_worse_cautious", "probability"}
+_DECIMALS = {"rhat": 3, "ess": 0, "ess_bulk": 0, "ess_tail": 0}
+
+
+class Column(NamedTuple):
+    name: str
+    cells: list[str]
+    numeric: bool
+
+
+def format_table(table: Any, *, format: Format = "markdown", digits: int | None = None) -> str:
+    """The comparison table, or any other result, as text to paste into a document.
+
+    Standard errors follow their estimates in brackets, and columns with nothing in them are left
+    out. Names are escaped, so they print as they are.
+
+    Parameters
+    ----------
+    table
+        The result of `compare`, or any small table. Select or filter it to show less.
+    format
+        `"markdown"`, `"latex"` (a `tabular` that needs no package) or `"html"` (a `<table>`).
+    digits
+        The decimals of estimates and their standard errors. Default: one on the elpd scale; for a
+        metric, enough for two digits of the smallest standard error.
+
+    Examples
+    --------
+    >>> table = plo.compare(plo.loo(plo.example("milk")))
+    >>> print(plo.format_table(table.select("model", "elpd_diff", "se_diff", "p_worse")))
+    | model | elpd_diff (se_diff) | p_worse |
+    |:------|--------------------:|--------:|
+    | M_4   |           0.0 (0.0) |         |
+    | M_3   |          -3.1 (1.1) |   >0.99 |
+    | M_1   |          -3.3 (2.0) |    0.95 |
+    | M_2   |          -3.7 (2.1) |    0.96 |
+    """
+    check_choice("format", format, get_args(Format))
+    if digits is not None and (type(digits) is not int or not 0 <= digits <= 9):
+        raise InputError(f"digits={digits!r}: give a whole number from 0 to 9.")
+    frame = as_frame(table, "plo.format_table").lazy().collect()
+    if not frame.width:
+        raise InputError("The table has no columns. Pass the result of plo.compare.")
+    return {"markdown": _markdown, "latex": _latex, "html": _html}[format](rounded(frame, digits))
+
+
+def rounded(frame: pl.DataFrame, digits: int | None = None) -> list[Column]:
+    """The columns to show, as plain text."""
+    filled = {s.name: s for s in frame if s.null_count() < len(s)} or {s.name: s for s in frame}
+    floats = {name for name, series in filled.items() if series.dtype.is_float()}
+    errors = {name: error for name, error in _ERRORS.items() if {name, error} <= floats}
+    columns = []
+    for name, series in filled.items():
+        if name in errors.values():
+            continue
+        if name not in floats:
+            words = [text if known else "" for text, known in _with_presence(series)]
+            columns.append(Column(cells.text_of(name), words, series.dtype.is_numeric()))
+            continue
+        error = filled[errors[name]] if name in errors else None
+        show = number_format(name, error, digits)
+        words = [show(value) for value in series]
+        if error is not None:
+            words = list(map(cells.with_error, words, map(show, error)))
+            name = cells.with_error(name, error.name)
+        columns.append(Column(cells.text_of(name), words, True))
+    return columns
+
+
+def _with_presence(series: pl.Series) -> "zip[tuple[str, bool]]":
+    return zip(cells.texts(series), series.is_not_null(), strict=True)
+
+
+def number_format(
+    name: str, error: pl.Series | None = None, digits: int | None = None
+) -> Callable[[float | None], str]:
+    """How the numbers of a result column, and their standard errors, are rounded."""
+    if name in _PROBABILITIES:
+        return cells.probability
+    if name == "p_value":
+        return cells.p_value
+    if name == "weight" or name.startswith("pareto_k"):
+        digits = 2
+    elif name in _DECIMALS:
+        digits = _DECIMALS[name]
+    elif digits is None and name in _ON_LOG_SCALE:
+        digits = 1
+    elif digits is None and error is not None and len(positive := error.filter(error > 0)):
+        digits = cells.decimals_for(positive.sort()[0])
+    return cells.significant if digits is None else partial(cells.fixed, digits=digits)
+
+
+def _escaped(
+    columns: list[Column], text: Callable[[str], str], number: Callable[[str], str]
+) -> Any:
+    """The rows, the header first."""
+    escaped = [[text(c.name), *map(number if c.numeric else text, c.cells)] for c in columns]
+    return list(zip(*escaped, strict=True))
+
+
+# An underscore inside a word is no emphasis, and `<` or `&` before a space is no HTML.
+_MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|[<&](?! )")
+# Not every Markdown lets a backslash escape these, but all read entities.
+_ENTITIES = {"<": "&lt;", "&": "&amp;", "~": "&#126;", "$": "&#36;", "\\": "&#92;", "`": "&#96;"}
+
+
+def _markdown(columns: list[Column]) -> str:
+    escape = partial(_MARKDOWN_SYNTAX.sub, lambda found: _ENTITIES.get(found[0], "\\" + found[0]))
+    rows = _escaped(columns, escape, str)
+    widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]
+    layout = list(zip(widths, (column.numeric for column in columns), strict=True))
+    lines = [
+        "".join(
+            f"| {cell:{'>' if numeric else '<'}{width}} "
+            for cell, (width, numeric) in zip(row, layout, strict=True)
+        )
+        for row in rows
+    ]
+    rule = "".join(
+        f"|{'-' * (n + 1)}:" if numeric else f"|:{'-' * (n + 1)}" for n, numeric in layout
+    )
+    return "\n".join(f"{line}|" for line in [lines[0], rule, *lines[1:]])
+
+
+_LATEX = str.maketrans(
+    {character: "\\" + character for character in "&%$#_{}"}
+    # After the `\\` that ends a row, `[` and `*` would be read as its options.
+    | {character: f"{{{character}}}" for character in "[]*"}
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "'": r"\textquotesingle{}",
+        "`": r"\textasciigrave{}",
+        '"': r"\texttt{\char34}",
+        "−": "$-$",
+        "∞": r"$\infty$",
+    }
+)
+
+
+def _latex(columns: list[Column]) -> str:
+    def text(words: str) -> str:
+        # Two hyphens or commas in a row would print as one other character.
+        return re.sub(r"([-,])(?=\1)", r"\1{}", words.translate(_LATEX))
+
+    rows = _escaped(columns, text, lambda number: text(cells.true_minus(number)))
+    header, *body = (" & ".join(row) + r" \\" for row in rows)
+    alignment = "".join("r" if column.numeric else "l" for column in columns)
+    lines = [r"\hline", header, r"\hline", *body, r"\hline"]
+    return "\n".join([rf"\begin{{tabular}}{{{alignment}}}", *lines, r"\end{tabular}"])
+
+
+def _html(columns: list[Column]) -> str:
+    def line(row: tuple[str, ...], tag: str) -> str:
+        return "<tr>{}</tr>".format(
+            "".join(
+                f'<{tag} style="text-align:{"right" if column.numeric else "left"}">{cell}</{tag}>'
+                for cell, column in zip(row, columns, strict=True)
+            )
+        )
+
+    header, *body = _escaped(columns, html.escape, lambda n: html.escape(cells.true_minus(n)))
+    lines = ["<thead>", line(header, "th"), "</thead>", "<tbody>"]
+    return "\n".join(
+        ["<table>", *lines, *(line(row, "td") for row in body), "</tbody>", "</table>"]
+    )
