@@ -17,7 +17,7 @@ _terminal = threading.Lock()
 def progress(
     description: str, total: int | Callable[[], int | None]
 ) -> Iterator[Callable[[int], None]]:
-    """Yield a function to call with each amount of work done. A callable total is asked only if needed."""
+    """Yield a function to call with each amount done. A total that is callable may go unasked."""
     wanted = settings().progress
     if wanted is None:
         wanted = sys.stderr is not None and sys.stderr.isatty()

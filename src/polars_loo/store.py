@@ -109,16 +109,33 @@ class Store:
         wanted = self._require(names(models))
         entries = [entry for entry in self._entries() if models is None or entry.model in wanted]
         if not entries:
-            raise InputError(f"There is no model in {str(self.path)!r}. Check the path, or add one.")
+            raise InputError(
+                f"There is no model in {str(self.path)!r}. Check the path, or add one."
+            )
         alike: dict[str, list[Path]] = {}
         for entry in entries:
             alike.setdefault(repr(entry.schema), []).append(entry.path)
-        return stack_models([pl.scan_parquet(paths, glob=False, hive_partitioning=False) for paths in alike.values()])
+        return stack_models(
+            [
+                pl.scan_parquet(paths, glob=False, hive_partitioning=False)
+                for paths in alike.values()
+            ]
+        )
 
-    def sql(self, query: str, tables: Mapping[str, Any] | None = None, *, lazy: bool = False, **more: Any) -> Any:
+    def sql(
+        self,
+        query: str,
+        tables: Mapping[str, Any] | None = None,
+        *,
+        lazy: bool = False,
+        **more: Any,
+    ) -> Any:
         """Run Polars SQL on `pointwise`, `comparison`, and your own tables given by name."""
         frames = {"pointwise": self.pointwise()}
-        frames["comparison"] = compare(frames["pointwise"], weights="stacking" if re.search(r"weight|\*|columns", query, re.I) else None)
+        frames["comparison"] = compare(
+            frames["pointwise"],
+            weights="stacking" if re.search(r"weight|\*|columns", query, re.I) else None,
+        )
         for name, table in {**(tables or {}), **more}.items():
             if name in frames:
                 raise InputError(f"The table name {name!r} is taken by the store. Choose another.")
@@ -128,7 +145,9 @@ class Store:
             return result if lazy else result.collect()
         except pl.exceptions.PolarsError as error:
             reason = str(error).strip().partition("\n")[0]
-            raise InputError(f"The query failed: {reason}. The tables are {listed(frames)}.") from error
+            raise InputError(
+                f"The query failed: {reason}. The tables are {listed(frames)}."
+            ) from error
 
     def _file(self, name: str) -> Path:
         """The digest tells names apart, on any file system; the rest is for people."""
@@ -137,23 +156,29 @@ class Store:
 
     def _require(self, wanted: list[str]) -> set[str]:
         if missing := [name for name in wanted if name not in self]:
-            raise InputError(f"The store has no model {listed(missing)}; it has {listed(self.models())}.")
+            raise InputError(
+                f"The store has no model {listed(missing)}; it has {listed(self.models())}."
+            )
         return set(wanted)
 
     def _check_format(self) -> None:
         marker = self.path / _MARKER
         if self.path.is_file() or (self._folder.exists() and not marker.exists()):
-            raise InputError(f"{str(self.path)!r} holds something other than a store. Choose another folder.")
+            raise InputError(
+                f"{str(self.path)!r} holds something other than a store. Choose another folder."
+            )
         if not marker.exists():
             return
         try:
             newer = (version := json.loads(marker.read_bytes())["format_version"]) > FORMAT_VERSION
         except (ValueError, KeyError, TypeError) as error:
-            raise InputError(f"{str(marker)!r} is damaged. Restore it from a copy of the store.") from error
+            raise InputError(
+                f"{str(marker)!r} is damaged. Restore it from a copy of the store."
+            ) from error
         if newer:
             raise InputError(
-                f"The store {str(self.path)!r} has format version {version}, and this polars-loo reads "
-                f"up to version {FORMAT_VERSION}. Upgrade polars-loo."
+                f"The store {str(self.path)!r} has format version {version}, and this polars-loo "
+                f"reads up to version {FORMAT_VERSION}. Upgrade polars-loo."
             )
 
     def _entries(self) -> list[_Entry]:
@@ -176,7 +201,9 @@ class Store:
                 file.seek(0)
                 schema = pl.scan_parquet(file).collect_schema()
             if notes is None:
-                raise InputError(f"{str(path)!r} was not written by this store. Move it out, and use add.")
+                raise InputError(
+                    f"{str(path)!r} was not written by this store. Move it out, and use add."
+                )
             self._known[key] = _Entry(path, schema=schema, **json.loads(notes))
         return self._known[key]
 
@@ -184,35 +211,59 @@ class Store:
         from filelock import FileLock
 
         name = table["model"][0]
-        if len(faulty := table["obs"].filter(table["obs"].is_duplicated() | table["obs"].is_null())):
-            raise InputError(f"Model {name!r}: observation {shown(faulty[0])} is repeated or null. Give one row for each.")
-        path, notes = self._file(name), json.dumps({"model": name, "source": origin, "siblings": siblings})
+        if len(
+            faulty := table["obs"].filter(table["obs"].is_duplicated() | table["obs"].is_null())
+        ):
+            raise InputError(
+                f"Model {name!r}: observation {shown(faulty[0])} is repeated or null. Give one "
+                "row for each."
+            )
+        path, notes = (
+            self._file(name),
+            json.dumps({"model": name, "source": origin, "siblings": siblings}),
+        )
         self.path.mkdir(parents=True, exist_ok=True)
         with reporting_full_disk(self.path), FileLock(self.path / ".lock"):
             self._check_joins(name, table.schema)
             for leftover in self.path.glob(".incoming-*"):  # Only the lock's holder writes these.
                 leftover.unlink()
             if not self._folder.exists():
-                self._publish(self.path / _MARKER, lambda file: file.write(json.dumps({"format_version": FORMAT_VERSION}).encode()))
+                self._publish(
+                    self.path / _MARKER,
+                    lambda file: file.write(
+                        json.dumps({"format_version": FORMAT_VERSION}).encode()
+                    ),
+                )
                 self._folder.mkdir()
-            stored = pl.read_parquet(path, glob=False, hive_partitioning=False) if path.exists() else None
+            stored = (
+                pl.read_parquet(path, glob=False, hive_partitioning=False)
+                if path.exists()
+                else None
+            )
             same = stored is not None and _same_result(stored, table)
             if stored is not None and not same and not replace:
                 raise InputError(
-                    f"The store already has a different result for model {name!r}. Pass replace=True to "
-                    "overwrite it, or choose another name."
+                    f"The store already has a different result for model {name!r}. Pass "
+                    "replace=True to overwrite it, or choose another name."
                 )
             if origin or not same:  # An equal result is rewritten only to note its new source.
-                self._publish(path, lambda file: table.write_parquet(file, metadata={_METADATA_KEY: notes}))
+                self._publish(
+                    path, lambda file: table.write_parquet(file, metadata={_METADATA_KEY: notes})
+                )
         return not same
 
     def _check_joins(self, name: str, schema: pl.Schema) -> None:
         """One model that does not stack with the others would make the whole store unreadable."""
-        others = {repr(entry.schema): entry.schema for entry in self._entries() if entry.model != name}
+        others = {
+            repr(entry.schema): entry.schema for entry in self._entries() if entry.model != name
+        }
         try:
             stack_models([pl.DataFrame(schema=columns) for columns in (*others.values(), schema)])
         except pl.exceptions.PolarsError as error:
-            raise InputError(f"A column of model {name!r} has a type that clashes with the stored models' ({error}). Cast or rename it.") from error
+            raise InputError(
+                f"A column of model {name!r} has a type that clashes with the stored models' "
+                f"({error}). Cast or rename it."
+            ) from error
 
     def _publish(self, path: Path, write: Callable[[Any], object]) -> None:
         incoming = self.path / f".incoming-{uuid.uuid4().hex}"
@@ -235,18 +286,30 @@ def _pointwise(source: DrawsLike, options: dict[str, Any], name: str | None) -> 
     if "elpd" not in list(columns):
         return loo(source if name is None else {name: source}, **options).lazy().collect()
     if options:
-        raise InputError(f"{listed(options)} does not apply to a finished pointwise table. Leave it out.")
+        raise InputError(
+            f"{listed(options)} does not apply to a finished pointwise table. Leave it out."
+        )
     table = as_pointwise(source, "Store.add", ["elpd"]).collect()
     if table.is_empty() or table["model"].has_nulls():
-        raise InputError("The pointwise table is empty, or has rows without a model. Check any filter.")
+        raise InputError(
+            "The pointwise table is empty, or has rows without a model. Check any filter."
+        )
     if name is not None and table["model"].n_unique() > 1:
-        raise InputError(f"The table holds the models {listed(table['model'].unique().sort())}. Use add_models.")
+        raise InputError(
+            f"The table holds the models {listed(table['model'].unique().sort())}. Use add_models."
+        )
     return table.select("model", pl.exclude("model"))
 
 
 def _same_result(stored: pl.DataFrame, table: pl.DataFrame) -> bool:
     try:
-        assert_frame_equal(stored.sort("obs"), table.sort("obs"), check_column_order=False, rel_tol=1e-12, abs_tol=1e-12)
+        assert_frame_equal(
+            stored.sort("obs"),
+            table.sort("obs"),
+            check_column_order=False,
+            rel_tol=1e-12,
+            abs_tol=1e-12,
+        )
     except AssertionError:
         return False
     return True

@@ -21,7 +21,9 @@ def _read(verb: str, predictions: Any, test: Test, alpha: float, **options: Any)
     return Input(verb, predictions, ["pit"], ["pit_smoothed"], maker="predict", **options)
 
 
-def _each_sample(rows: Rows, test: Test, describe: Callable[[pl.DataFrame], pl.DataFrame]) -> pl.DataFrame:
+def _each_sample(
+    rows: Rows, test: Test, describe: Callable[[pl.DataFrame], pl.DataFrame]
+) -> pl.DataFrame:
     """Apply `describe` to each model's and group's rows, sorted by the PIT that the test uses."""
     rows.totals()
     smoothed = test != "prit" and "pit_smoothed" in rows.columns
@@ -29,7 +31,10 @@ def _each_sample(rows: Rows, test: Test, describe: Callable[[pl.DataFrame], pl.D
     for model in rows.models:
         own = rows.of(model)
         if (outside := own.filter(~pl.col("pit").is_between(-1e-12, 1 + 1e-12))).height:
-            raise InputError(f"Model {model!r}: the pit of observation {shown(outside['obs'][0])} is {outside['pit'][0]}. A PIT lies in [0, 1].")
+            raise InputError(
+                f"Model {model!r}: the pit of observation {shown(outside['obs'][0])} is "
+                f"{outside['pit'][0]}. A PIT lies in [0, 1]."
+            )
         pit = pl.coalesce("pit_smoothed", "pit") if smoothed else pl.col("pit")
         own = own.with_columns(pit=pit.clip(0, 1)).sort(*rows.by, "pit", "obs", nulls_last=True)
         for sample in own.partition_by(rows.by) if rows.by else [own]:
@@ -81,10 +86,18 @@ def calibration(
 
     def describe(sample: pl.DataFrame) -> pl.DataFrame:
         p_value = uniformity(sample["pit"].to_numpy(), test).p_value
-        return pl.DataFrame({"test": test, "n_obs": sample.height, "p_value": p_value, "rejected": p_value < alpha})
+        return pl.DataFrame(
+            {"test": test, "n_obs": sample.height, "p_value": p_value, "rejected": p_value < alpha}
+        )
 
     table = _read("calibration", predictions, test, alpha, by=by, data=data, unmatched=unmatched)
-    schema = {"model": pl.String, "test": pl.String, "n_obs": pl.Int64, "p_value": pl.Float64, "rejected": pl.Boolean}
+    schema = {
+        "model": pl.String,
+        "test": pl.String,
+        "n_obs": pl.Int64,
+        "p_value": pl.Float64,
+        "rejected": pl.Boolean,
+    }
     return table.run(lambda rows: _each_sample(rows, test, describe), schema)
 
 
@@ -132,14 +145,30 @@ def pit_ecdf(
         p_value, shapley = uniformity(u, test)
         z = grid(n) if at == "grid" else u
         lower, upper = band(n, z, alpha)
-        curve = pl.DataFrame({"pit": z, "ecdf": np.searchsorted(u, z, side="right") / n, "lower": lower, "upper": upper, "p_value": p_value})
+        curve = pl.DataFrame(
+            {
+                "pit": z,
+                "ecdf": np.searchsorted(u, z, side="right") / n,
+                "lower": lower,
+                "upper": upper,
+                "p_value": p_value,
+            }
+        )
         if at == "grid":
             return curve
-        return curve.with_columns(sample["obs"], shapley=shapley, highlighted=(shapley > 0) & (p_value < alpha))
+        return curve.with_columns(
+            sample["obs"], shapley=shapley, highlighted=(shapley > 0) & (p_value < alpha)
+        )
 
     table = _read("pit_ecdf", predictions, test, alpha, by=by, data=data, unmatched=unmatched)
-    schema: dict[str, Any] = {"model": pl.String, "obs": table.obs_type} | dict.fromkeys(["pit", "ecdf", "lower", "upper", "shapley"], pl.Float64)
+    schema: dict[str, Any] = {"model": pl.String, "obs": table.obs_type} | dict.fromkeys(
+        ["pit", "ecdf", "lower", "upper", "shapley"], pl.Float64
+    )
     schema |= {"highlighted": pl.Boolean, "p_value": pl.Float64}
     if at == "grid":
-        schema = {name: dtype for name, dtype in schema.items() if name not in ("obs", "shapley", "highlighted")}
+        schema = {
+            name: dtype
+            for name, dtype in schema.items()
+            if name not in ("obs", "shapley", "highlighted")
+        }
     return table.run(lambda rows: _each_sample(rows, test, describe), schema)

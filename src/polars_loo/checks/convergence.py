@@ -51,10 +51,14 @@ def _with_verdict(table: pl.DataFrame) -> pl.DataFrame:
         .then(pl.lit(f"ess < {MIN_ESS_PER_CHAIN} per chain"))
     )  # fmt: skip
     note = pl.when(constant).then(pl.lit("constant")).otherwise(fault)
-    return table.select("model", pl.col("obs").alias("parameter"), *_REPORTED, converged=fault.is_null(), note=note)
+    return table.select(
+        "model", pl.col("obs").alias("parameter"), *_REPORTED, converged=fault.is_null(), note=note
+    )
 
 
-def convergence(posterior: DrawsLike, *, executor: Executor | None = None, **read: Unpack[ReadOptions]) -> Any:
+def convergence(
+    posterior: DrawsLike, *, executor: Executor | None = None, **read: Unpack[ReadOptions]
+) -> Any:
     """Whether the chains agree, and how many independent draws they are worth.
 
     Parameters
@@ -84,7 +88,9 @@ def convergence(posterior: DrawsLike, *, executor: Executor | None = None, **rea
     """
     sources = open_sources(posterior, Request(read, (PARAMETERS,)))
     statistic = diagnostics(PARAMETERS, _REPORTED, unchecked=True)
-    schema = _with_verdict(stack_models([empty_table(source, statistic) for source in sources])).schema
+    schema = _with_verdict(
+        stack_models([empty_table(source, statistic) for source in sources])
+    ).schema
 
     def tables(_: pl.Expr | None) -> Iterator[pl.DataFrame]:
         return (_with_verdict(scored.table) for scored in score(sources, statistic, executor))

@@ -44,21 +44,45 @@ def metrics(
     (0.142, 0.022, 0.283)
     """
     optional = ["crps", "scrps", "pareto_k_mean", *DIAGNOSTIC_COLUMNS]
-    table = Input("metrics", predictions, ["y", "mean"], optional, by=by, data=data, unmatched=unmatched, maker="predict")
+    table = Input(
+        "metrics",
+        predictions,
+        ["y", "mean"],
+        optional,
+        by=by,
+        data=data,
+        unmatched=unmatched,
+        maker="predict",
+    )
 
     def compute(rows: Rows) -> pl.DataFrame:
-        known = {name: measure for name, measure in MEASURES.items() if set(measure.needs) <= rows.columns}
+        known = {
+            name: measure
+            for name, measure in MEASURES.items()
+            if set(measure.needs) <= rows.columns
+        }
         flagged = unreliable(rows.columns)
         if "pareto_k_mean" in rows.columns:
             flagged |= pl.col("pareto_k_mean") > threshold(rows.columns)
-        totals = rows.totals(**MOMENTS, **{name: measure.value for name, measure in known.items()}, n_unreliable=flagged.sum())
+        totals = rows.totals(
+            **MOMENTS,
+            **{name: measure.value for name, measure in known.items()},
+            n_unreliable=flagged.sum(),
+        )
         errors = {f"{name}_se": measure.se(measure.influence) for name, measure in known.items()}
         result = rows.join(totals, rows.per_model(with_moments(rows, totals), **errors))
-        columns = {}
+        columns: dict[str, pl.Expr | None] = {}
         for name, measure in MEASURES.items():
-            applies = pl.col(name).is_not_null() & (pl.col("_binary").all().over("model") | (not measure.binary))
-            columns |= {column: pl.when(applies).then(column) if name in known else None for column in (name, f"{name}_se")}
+            applies = pl.col(name).is_not_null() & (
+                pl.col("_binary").all().over("model") | (not measure.binary)
+            )
+            columns |= {
+                column: pl.when(applies).then(column) if name in known else None
+                for column in (name, f"{name}_se")
+            }
         return result.with_columns(**columns).sort(*rows.by, "model", nulls_last=True)
 
     floats = {column: pl.Float64 for name in MEASURES for column in (name, f"{name}_se")}
-    return table.run(compute, {"model": pl.String, "n_obs": pl.Int64, **floats, "n_unreliable": pl.Int64})
+    return table.run(
+        compute, {"model": pl.String, "n_obs": pl.Int64, **floats, "n_unreliable": pl.Int64}
+    )

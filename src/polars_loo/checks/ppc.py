@@ -22,7 +22,12 @@ from ..sources import DrawsLike, ReadOptions, Request, is_lazy, open_sources
 _RESPONSE = ("y", "y_rep")
 
 
-def _evaluate(statistics: Mapping[str, pl.Expr], covariates: pl.DataFrame, group: NDArray[Any], y: NDArray[np.float64]) -> NDArray[np.float64]:
+def _evaluate(
+    statistics: Mapping[str, pl.Expr],
+    covariates: pl.DataFrame,
+    group: NDArray[Any],
+    y: NDArray[np.float64],
+) -> NDArray[np.float64]:
     """Each statistic for each row of `y` and each group, as statistics × rows × groups."""
     n_groups = int(group[-1]) + 1
     cell = pl.Series(PRIVATE, (np.arange(len(y))[:, None] * n_groups + group).ravel()).set_sorted()
@@ -30,24 +35,50 @@ def _evaluate(statistics: Mapping[str, pl.Expr], covariates: pl.DataFrame, group
     frame = pl.DataFrame([cell, *(values.alias(name) for name in _RESPONSE)])
     if covariates.width:
         frame = frame.hstack(pl.concat([covariates] * len(y), rechunk=True))
-    found = frame.group_by(PRIVATE, maintain_order=True).agg(expr.alias(str(i)) for i, expr in enumerate(statistics.values())).drop(PRIVATE)
+    found = (
+        frame.group_by(PRIVATE, maintain_order=True)
+        .agg(expr.alias(str(i)) for i, expr in enumerate(statistics.values()))
+        .drop(PRIVATE)
+    )
     for name, column in zip(statistics, found, strict=True):
         if not (column.dtype.is_numeric() or column.dtype == pl.Boolean):
-            raise InputError(f"The statistic {name!r} gives {column.dtype}, not one number. End it with an aggregate, such as .mean().")
+            raise InputError(
+                f"The statistic {name!r} gives {column.dtype}, not one number. End it with an "
+                "aggregate, such as .mean()."
+            )
     return found.cast(pl.Float64).to_numpy().T.reshape(-1, len(y), n_groups)
 
 
-def _check(model: str, draws: ByDraw, facts: Facts, statistics: Mapping[str, pl.Expr], by: list[str], y: str | pl.Expr | None) -> pl.DataFrame:
+def _check(
+    model: str,
+    draws: ByDraw,
+    facts: Facts,
+    statistics: Mapping[str, pl.Expr],
+    by: list[str],
+    y: str | pl.Expr | None,
+) -> pl.DataFrame:
     rows = pl.concat(draws.keys).to_frame("obs").with_columns(model=pl.lit(model))
     facts.response(rows, y)  # Reports a key that `data` lacks.
     observed = facts.responses(y, "ppc").of(model, rows["obs"])
     if len(unknown := rows["obs"].filter(np.isnan(observed))):
-        raise InputError(f"y is null for observation {listed(unknown, len(unknown))}. Leave those out of the draws.")
-    roots = {name for expr in statistics.values() for name in expr.meta.root_names()} - set(_RESPONSE)
-    known = {name: rows["obs"] if name == "obs" else facts.column(rows, name, "The check") for name in {*roots, *by, "obs"}}
+        raise InputError(
+            f"y is null for observation {listed(unknown, len(unknown))}. Leave those out of the "
+            "draws."
+        )
+    roots = {name for expr in statistics.values() for name in expr.meta.root_names()} - set(
+        _RESPONSE
+    )
+    known = {
+        name: rows["obs"] if name == "obs" else facts.column(rows, name, "The check")
+        for name in {*roots, *by, "obs"}
+    }
     table = pl.DataFrame(known).with_row_index(PRIVATE).sort(*map(col, by), "obs", nulls_last=True)
     order = table[PRIVATE].to_numpy()
-    group = table.select(pl.struct(map(col, by)).rle_id()).to_series().to_numpy() if by else np.zeros(table.height, int)
+    group = (
+        table.select(pl.struct(map(col, by)).rle_id()).to_series().to_numpy()
+        if by
+        else np.zeros(table.height, int)
+    )
     evaluate = partial(_evaluate, statistics, pl.DataFrame([table[name] for name in roots]), group)
 
     step = max(1, settings().block_bytes // (8 * table.height))
@@ -58,22 +89,45 @@ def _check(model: str, draws: ByDraw, facts: Facts, statistics: Mapping[str, pl.
         for values in [draws.read("y_rep", first, min(first + batch, len(draws.draws)))]
         for start in range(0, len(values), step)
     )
-    replicated = np.concatenate(list(threaded_map(lambda values: evaluate(values[:, order]), chunks)), axis=1)
-    labels = table.select("obs", *map(col, set(by) - {"obs"}))[np.flatnonzero(np.diff(group, prepend=-1))]
+    replicated = np.concatenate(
+        list(threaded_map(lambda values: evaluate(values[:, order]), chunks)), axis=1
+    )
+    labels = table.select("obs", *map(col, set(by) - {"obs"}))[
+        np.flatnonzero(np.diff(group, prepend=-1))
+    ]
     return pl.concat(
-        labels.with_columns(model=pl.lit(model), statistic=pl.lit(name), observed=seen[0], **_summary(seen[0], values.T))
-        for name, seen, values in zip(statistics, evaluate(observed[None, order]), replicated, strict=True)
+        labels.with_columns(
+            model=pl.lit(model),
+            statistic=pl.lit(name),
+            observed=seen[0],
+            **_summary(seen[0], values.T),
+        )
+        for name, seen, values in zip(
+            statistics, evaluate(observed[None, order]), replicated, strict=True
+        )
     )
 
 
-def _summary(observed: NDArray[np.float64], replicated: NDArray[np.float64]) -> dict[str, pl.Series]:
+def _summary(
+    observed: NDArray[np.float64], replicated: NDArray[np.float64]
+) -> dict[str, pl.Series]:
     values = pl.Series(replicated).cast(pl.List(pl.Float64))
     defined = values.list.eval(pl.element().drop_nans())
     # A replicate that equals the data may differ from it by rounding.
-    reached = (replicated >= observed[:, None]) | np.isclose(replicated, observed[:, None], rtol=1e-12, atol=0)
+    reached = (replicated >= observed[:, None]) | np.isclose(
+        replicated, observed[:, None], rtol=1e-12, atol=0
+    )
     tail = pl.Series(np.where(np.isnan(observed), np.nan, reached.sum(axis=1))) / defined.list.len()
-    quantiles = {f"q{p}": defined.list.eval(pl.element().quantile(p / 100, "linear")).list.first() for p in (5, 95)}
-    return {"mean": defined.list.mean(), **quantiles, "p_value": tail.fill_nan(None), "replicated": values}
+    quantiles = {
+        f"q{p}": defined.list.eval(pl.element().quantile(p / 100, "linear")).list.first()
+        for p in (5, 95)
+    }
+    return {
+        "mean": defined.list.mean(),
+        **quantiles,
+        "p_value": tail.fill_nan(None),
+        "replicated": values,
+    }
 
 
 def ppc(
@@ -117,22 +171,45 @@ def ppc(
     [('M_1', 0.36, 0.0), ('M_3', 0.36, 0.38)]
     """
     given = [statistics] if isinstance(statistics, pl.Expr) else statistics
-    named = dict(given) if isinstance(given, Mapping) else {expr.meta.output_name(): expr for expr in given if isinstance(expr, pl.Expr)}
-    if not named or len(named) != len(given) or not all(isinstance(expr, pl.Expr) for expr in named.values()):
-        raise InputError('Give statistics as Polars expressions with different names, as in {"max": pl.col("y").max()}.')
+    named = (
+        dict(given)
+        if isinstance(given, Mapping)
+        else {expr.meta.output_name(): expr for expr in given if isinstance(expr, pl.Expr)}
+    )
+    if (
+        not named
+        or len(named) != len(given)
+        or not all(isinstance(expr, pl.Expr) for expr in named.values())
+    ):
+        raise InputError(
+            "Give statistics as Polars expressions with different names, as in "
+            '{"max": pl.col("y").max()}.'
+        )
     request, groups = Request(read, ("y_rep",)), names(by)
     facts = [Facts(source, data) for source in open_sources(predictive, request)]
-    nothing = pl.DataFrame(schema={"model": pl.String, "obs": obs_of(pl.DataFrame(schema=facts[0].source.key)).dtype})
-    results = {"statistic": pl.String, **dict.fromkeys(["observed", "mean", "q5", "q95", "p_value"], pl.Float64), "replicated": pl.List(pl.Float64)}
+    nothing = pl.DataFrame(
+        schema={"model": pl.String, "obs": obs_of(pl.DataFrame(schema=facts[0].source.key)).dtype}
+    )
+    results: dict[str, Any] = {
+        "statistic": pl.String,
+        **dict.fromkeys(["observed", "mean", "q5", "q95", "p_value"], pl.Float64),
+        "replicated": pl.List(pl.Float64),
+    }
     if clash := set(groups) & {"model", *results}:
-        raise InputError(f"by= names {listed(sorted(clash))}, which is also a result column. Rename it.")
-    schema = pl.Schema({"model": pl.String, **{name: facts[0].column(nothing, name, "by=").dtype for name in groups}, **results})
+        raise InputError(
+            f"by= names {listed(sorted(clash))}, which is also a result column. Rename it."
+        )
+    labels = {name: facts[0].column(nothing, name, "by=").dtype for name in groups}
+    schema = pl.Schema({"model": pl.String(), **labels, **results})
 
     def tables(_: pl.Expr | None) -> Iterator[pl.DataFrame]:
         for known in facts:
             with ExitStack() as cleanup:
                 models = by_draw(known.source, Rules(drop_nan=request.drop_nan), cleanup)
-                checks = [_check(model, draws, known, named, groups, y)[schema.names()] for model, draws in models.items()]
+                checks = [
+                    _check(model, draws, known, named, groups, y)[schema.names()]
+                    for model, draws in models.items()
+                ]
             yield from checks
 
     return eager_or_deferred("ppc", schema, tables, lazy=is_lazy(predictive))

@@ -21,19 +21,46 @@ from ..scores.loo import REff, checked_r_eff, psis_columns, psis_method
 from ..scores.pointwise import Job, Method, run
 from ..sources import Block, DrawsLike, ReadOptions, Request, Source, is_lazy, open_sources
 
-_COLUMNS = ("mean", "sd", "q5", "q50", "q95", "pit", "pit_smoothed", "crps", "scrps", "pareto_k_mean", "pareto_k_sd")
+_COLUMNS = (
+    "mean",
+    "sd",
+    "q5",
+    "q50",
+    "q95",
+    "pit",
+    "pit_smoothed",
+    "crps",
+    "scrps",
+    "pareto_k_mean",
+    "pareto_k_sd",
+)
 
 
 def _uniforms(keys: pl.DataFrame, seed: int) -> NDArray[np.float64]:
     """A uniform number that depends on nothing but the key's value and the seed."""
-    text = obs_of(keys).to_frame().select(pl.col("obs").struct.json_encode() if obs_of(keys).dtype == pl.Struct else pl.col("obs").cast(pl.String))
+    text = (
+        obs_of(keys)
+        .to_frame()
+        .select(
+            pl.col("obs").struct.json_encode()
+            if obs_of(keys).dtype == pl.Struct
+            else pl.col("obs").cast(pl.String)
+        )
+    )
     bits = text.to_series().hash().to_numpy() + np.uint64(seed)
     for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):  # SplitMix64.
         bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
     return ((bits >> np.uint64(11)) + 0.5) / 2.0**53
 
 
-def _columns(block: Block, base: Statistic, r_eff: float | None, held_out: bool, responses: Responses, seed: int) -> Columns:
+def _columns(
+    block: Block,
+    base: Statistic,
+    r_eff: float | None,
+    held_out: bool,
+    responses: Responses,
+    seed: int,
+) -> Columns:
     from ..kernels import weighted
     from ..kernels.means import means
 
@@ -45,13 +72,26 @@ def _columns(block: Block, base: Statistic, r_eff: float | None, held_out: bool,
         weights = np.empty(log_lik.shape)
         scores = psis_columns(replace(block, values={"log_lik": left_out}), r_eff, weights=weights)
     if left_out is not log_lik:
-        scores = {**scores, **weighted.scores(log_lik, weights, scores["r_eff"])._asdict(), "lpd": means(log_lik).lpd}
+        scores = {
+            **scores,
+            **weighted.scores(log_lik, weights, scores["r_eff"])._asdict(),
+            "lpd": means(log_lik).lpd,
+        }
     y = responses.of(block.model, obs_of(block.keys))
     found = weighted.predictions(y_rep, weights, y, _uniforms(block.keys, seed))._asdict()
     if "y_mean" in block.values:
         found["mean"] = np.vecdot(weights, block.values["y_mean"])
-    for name, h, power in ("pareto_k_mean", block.values.get("y_mean", y_rep), 1), ("pareto_k_sd", y_rep, 2):
-        found[name] = np.full(len(y), np.nan) if held_out else np.fmax(scores["pareto_k"], weighted.product_k(h, power, left_out, scores["r_eff"]))
+    for name, h, power in (
+        ("pareto_k_mean", block.values.get("y_mean", y_rep), 1),
+        ("pareto_k_sd", y_rep, 2),
+    ):
+        found[name] = (
+            np.full(len(y), np.nan)
+            if held_out
+            else np.fmax(
+                scores["pareto_k"], weighted.product_k(h, power, left_out, scores["r_eff"])
+            )
+        )
     return {**scores, **found}
 
 
@@ -70,19 +110,32 @@ class _Predicting(Job):
             return source
         grouping = Grouping(self.facts, self.group)
         sums = summed(source, grouping, grouping.schema, self.rules)
-        shared = SharedWithinGroups(label=source.label, model=source.model, key=source.key, variables=(GROUP_LOG_LIK,), sums=sums, learned=sums.learned)
+        shared = SharedWithinGroups(
+            label=source.label,
+            model=source.model,
+            key=source.key,
+            variables=(GROUP_LOG_LIK,),
+            sums=sums,
+            learned=sums.learned,
+        )
         return joined([source, shared]).replace(learned=sums.learned)
 
     def planned(self, statistic: Statistic, executor: Executor | None) -> tuple[Source, Statistic]:
-        compute = partial(statistic.compute, responses=self.facts.responses(self.y, "predict"))  # type: ignore[call-arg]
+        responses = self.facts.responses(self.y, "predict")
+        compute = partial(statistic.compute, responses=responses)  # type: ignore[call-arg]
         return self.prepared(), replace(statistic, compute=compute)
 
     def finish(self, source: Source, scored: Scored, method: Method) -> pl.DataFrame:
         table = super().finish(source, scored, method)
         if self.group is not None and table.height:
-            assert isinstance(source, Joined) and isinstance(shared := source.inputs[1], SharedWithinGroups)
+            assert isinstance(source, Joined)
+            shared = source.inputs[1]
+            assert isinstance(shared, SharedWithinGroups)
             grouping = Grouping(self.facts, self.group)
-            targets = {model: f"pointwise {grouping.target(shared.sums.membership(model))}" for model in table["model"].unique()}
+            targets = {
+                model: f"pointwise {grouping.target(shared.sums.membership(model))}"
+                for model in table["model"].unique()
+            }
             table = table.with_columns(target=pl.col("model").replace_strict(targets))
         if "y" not in table.columns:
             self.facts.responses(self.y, "predict")
@@ -103,13 +156,23 @@ def _with_predictive(draws: DrawsLike, predictive: DrawsLike, read: ReadOptions)
     sources = open_sources(draws, Request(read))
     pairs = []
     for source in sources:
-        own = [other for other in partners if None in (source.model, other.model) or other.model == source.model]
+        own = [
+            other
+            for other in partners
+            if None in (source.model, other.model) or other.model == source.model
+        ]
         if len(sources) == len(partners) == 1 and partners[0].model == DEFAULT_MODEL:
             own = partners
         if not own:
-            raise InputError(f"predictive= has no model {source.model!r}; it has {listed(other.model for other in partners)}. Name them alike.")
+            raise InputError(
+                f"predictive= has no model {source.model!r}; it has "
+                f"{listed(other.model for other in partners)}. Name them alike."
+            )
         if source.model is not None:
-            own = [other if other.model else other.restrict(pl.col("model") == source.model) for other in own]
+            own = [
+                other if other.model else other.restrict(pl.col("model") == source.model)
+                for other in own
+            ]
         pairs.append(joined([source, *own]))
     return list(pairs)
 
@@ -162,16 +225,33 @@ def predict(
     (1, 0.49, 0.55)
     """
     if group is not None and folds is not None:
-        raise InputError("Pass group= or folds=, not both. For grouped K-fold, use plo.folds(data, group=...).")
+        raise InputError(
+            "Pass group= or folds=, not both. For grouped K-fold, use plo.folds(data, group=...)."
+        )
     drop_nan = Request(read).drop_nan
     base = psis_method(r_eff) if folds is None else held_out_method("kfold", r_eff)
     entropy = int(np.random.default_rng(seed).integers(2**63))
-    compute = partial(_columns, base=base.statistic, r_eff=checked_r_eff(r_eff), held_out=folds is not None, seed=entropy)
+    compute = partial(
+        _columns,
+        base=base.statistic,
+        r_eff=checked_r_eff(r_eff),
+        held_out=folds is not None,
+        seed=entropy,
+    )
     rules = Rules(drop_nan=drop_nan, ragged=folds is not None)
-    method = Method(Statistic(compute, (*base.statistic.columns, *_COLUMNS), rules), {**base.columns, **{name: pl.col(name) for name in _COLUMNS}})
+    method = Method(
+        Statistic(compute, (*base.statistic.columns, *_COLUMNS), rules),
+        {**base.columns, **{name: pl.col(name) for name in _COLUMNS}},
+    )
     jobs = []
     for source in _with_predictive(draws, predictive, read):
-        job = _Predicting(source, data, y) if folds is None else _PredictingFolds(source, data, y, folds)
+        job = (
+            _Predicting(source, data, y)
+            if folds is None
+            else _PredictingFolds(source, data, y, folds)
+        )
         job.group, job.rules = group, rules
         jobs.append(job)
-    return run("predict", jobs, method, lazy=is_lazy(draws) or is_lazy(predictive), executor=executor)
+    return run(
+        "predict", jobs, method, lazy=is_lazy(draws) or is_lazy(predictive), executor=executor
+    )

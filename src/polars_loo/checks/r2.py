@@ -26,7 +26,11 @@ def _sums(block: Block, responses: Responses) -> Columns:
     need_draw_labels(block, "take the variance across observations")
     mu, y = block.values["y_mean"], responses.of(block.model, obs_of(block.keys))
     centred, residuals = mu - responses.centre(block.model), y[:, None] - mu
-    sums = [total for x in (centred, residuals) for total in (x.sum(axis=0), np.einsum("ij,ij->j", x, x))]
+    sums = [
+        total
+        for x in (centred, residuals)
+        for total in (x.sum(axis=0), np.einsum("ij,ij->j", x, x))
+    ]
     return {"y": y, "per_draw": np.stack([*sums, mu.sum(axis=0) - np.einsum("ij,ij->j", mu, mu)])}
 
 
@@ -35,14 +39,19 @@ def _r2(model: str, scored: Scored, method: str, sigma: Any) -> NDArray[np.float
     n, (mu, mu_squares, error, error_squares, bernoulli) = len(y), scored.per_draw[model]
     if n < 2 or y.has_nulls():
         raise InputError(f"Model {model!r}: R² needs two observations or more, each with its y.")
-    explained, unexplained = (mu_squares - mu**2 / n) / (n - 1), (error_squares - error**2 / n) / (n - 1)
+    explained, unexplained = (
+        (mu_squares - mu**2 / n) / (n - 1),
+        (error_squares - error**2 / n) / (n - 1),
+    )
     if method == "model" and sigma is not None:
         if (scale := values_per_draw(sigma, model, draws, "sigma")) is None:
             raise unmatched_draws("sigma", model, draws)
         unexplained = scale**2
     elif method == "model":
         if not y.is_in([0.0, 1.0]).all():
-            raise InputError('method="model" needs the draws of sigma=, unless y is 0s and 1s. Pass them.')
+            raise InputError(
+                'method="model" needs the draws of sigma=, unless y is 0s and 1s. Pass them.'
+            )
         unexplained = bernoulli / n
     return explained.clip(0) / (explained.clip(0) + unexplained)
 
@@ -92,16 +101,38 @@ def bayes_r2(
     request = Request(read, ("y_mean",))
     sources = open_sources(predictive, request)
     r2 = pl.col("r2")
-    summary = {"r2": r2.mean(), "sd": r2.std(), **{f"q{p}": r2.quantile(p / 100, "linear") for p in (5, 50, 95)}}
-    labels = {"chain": pl.Int64, "draw": pl.Int64, "r2": pl.Float64} if per_draw else dict.fromkeys(summary, pl.Float64)
+    summary = {
+        "r2": r2.mean(),
+        "sd": r2.std(),
+        **{f"q{p}": r2.quantile(p / 100, "linear") for p in (5, 50, 95)},
+    }
+    labels = (
+        {"chain": pl.Int64, "draw": pl.Int64, "r2": pl.Float64}
+        if per_draw
+        else dict.fromkeys(summary, pl.Float64)
+    )
 
     def tables(_: pl.Expr | None) -> Iterator[pl.DataFrame]:
         facts = [Facts(source, data) for source in sources]
-        statistics = [Statistic(partial(_sums, responses=known.responses(y, "bayes_r2")), ("y",), Rules(drop_nan=request.drop_nan), per_draw=True) for known in facts]
+        statistics = [
+            Statistic(
+                partial(_sums, responses=known.responses(y, "bayes_r2")),
+                ("y",),
+                Rules(drop_nan=request.drop_nan),
+                per_draw=True,
+            )
+            for known in facts
+        ]
         for known, scored in zip(facts, score(sources, statistics, executor), strict=True):
             known.response(scored.table, y)  # Reports a key that `data` lacks.
             for model in scored.table["model"].unique(maintain_order=True):
-                rows = scored.ledger.samples[model].draws.ids.with_columns(r2=_r2(model, scored, chosen, sigma))
-                yield (rows if per_draw else rows.select(**summary)).select(pl.lit(model).alias("model"), pl.all())
+                rows = scored.ledger.samples[model].draws.ids.with_columns(
+                    r2=_r2(model, scored, chosen, sigma)
+                )
+                yield (rows if per_draw else rows.select(**summary)).select(
+                    pl.lit(model).alias("model"), pl.all()
+                )
 
-    return eager_or_deferred("bayes_r2", pl.Schema({"model": pl.String, **labels}), tables, lazy=is_lazy(predictive))
+    return eager_or_deferred(
+        "bayes_r2", pl.Schema({"model": pl.String, **labels}), tables, lazy=is_lazy(predictive)
+    )

@@ -13,7 +13,16 @@ from ..comparison.summary import summary
 from ..display import terminal, words
 from ..errors import InputError, listed
 from ..sources.arguments import models_from_arguments
-from .options import Baseline, Format, OutputFormat, Reading, Resources, Scoring, Sources, with_option_groups
+from .options import (
+    Baseline,
+    Format,
+    OutputFormat,
+    Reading,
+    Resources,
+    Scoring,
+    Sources,
+    with_option_groups,
+)
 from .running import console, pointwise_of, print_frame, read_table, running
 
 app = Typer(
@@ -30,10 +39,18 @@ def compare(
     *,
     sources: Sources = None,
     baseline: Baseline = None,
-    by: Annotated[list[str] | None, Option(help="Compare within each group of this column.")] = None,
-    weights: Annotated[str, Option(help="stacking, pseudo_bma, pseudo_bma_plus or none.")] = "stacking",
-    scale: Annotated[str | None, Option(help="Add columns on the log, negative_log or deviance scale.")] = None,
-    unmatched: Annotated[str, Option(help="'drop' uses the observations that all models share.")] = "raise",
+    by: Annotated[
+        list[str] | None, Option(help="Compare within each group of this column.")
+    ] = None,
+    weights: Annotated[
+        str, Option(help="stacking, pseudo_bma, pseudo_bma_plus or none.")
+    ] = "stacking",
+    scale: Annotated[
+        str | None, Option(help="Add columns on the log, negative_log or deviance scale.")
+    ] = None,
+    unmatched: Annotated[
+        str, Option(help="'drop' uses the observations that all models share.")
+    ] = "raise",
     output: OutputFormat = Format.table,
     reading: Reading,
     scoring: Scoring,
@@ -51,9 +68,15 @@ def compare(
             return print_frame(table, output)
         sentence = None
         if not by:
-            rivals = list(dict.fromkeys([*table["model"][:2], *[baseline] * (baseline is not None)]))
+            rivals = list(
+                dict.fromkeys([*table["model"][:2], *[baseline] * (baseline is not None)])
+            )
             # Dropped observations depend on all the models.
-            rows = pointwise.filter(pl.col("model").is_in(rivals)) if unmatched == "raise" else pointwise
+            rows = (
+                pointwise.filter(pl.col("model").is_in(rivals))
+                if unmatched == "raise"
+                else pointwise
+            )
             sentence = words.trust_sentence(sensitivity(rows, **shared).lazy().collect())
         return terminal.print_comparison(console(), table, sentence)
 
@@ -63,7 +86,9 @@ def compare(
 def loo(
     *,
     sources: Sources = None,
-    save: Annotated[Path | None, Option("--output", "-o", help="Also save the pointwise table as Parquet.")] = None,
+    save: Annotated[
+        Path | None, Option("--output", "-o", help="Also save the pointwise table as Parquet.")
+    ] = None,
     output: OutputFormat = Format.table,
     reading: Reading,
     scoring: Scoring,
@@ -72,7 +97,9 @@ def loo(
     """Score models by PSIS-LOO. The table shows totals; other formats give every observation."""
     with running(resources, explains_flags=output == Format.table):
         if save and save.exists() and "elpd" not in _columns(save):
-            raise InputError(f"{str(save)!r} exists and is not a pointwise table. Choose another name.")
+            raise InputError(
+                f"{str(save)!r} exists and is not a pointwise table. Choose another name."
+            )
         data = read_table(scoring.data) if scoring.data else None
         pointwise = pointwise_of(sources, reading, scoring, data).lazy().collect()
         if save:
@@ -95,7 +122,9 @@ def _columns(path: Path) -> list[str]:
 @with_option_groups
 def convert(
     *,
-    sources: Annotated[list[str], Argument(help="The files of one fit, or of several as NAME=PATH.")],
+    sources: Annotated[
+        list[str], Argument(help="The files of one fit, or of several as NAME=PATH.")
+    ],
     save: Annotated[Path, Option("--output", "-o", help="The Parquet file to write.")],
     reading: Reading,
     resources: Resources,
@@ -107,8 +136,14 @@ def convert(
         options = reading.options()
         models = models_from_arguments(sources, options)  # type: ignore[arg-type]
         if len(models) > 1 and not all(isinstance(model, dict) for model in models):
-            raise InputError("A file that names its own models is converted by itself. Give one at a time.")
-        draws = models[0] if len(models) == 1 else {name: paths for model in models for name, paths in model.items()}
+            raise InputError(
+                "A file that names its own models is converted by itself. Give one at a time."
+            )
+        draws = (
+            models[0]
+            if len(models) == 1
+            else {name: paths for model in models for name, paths in model.items()}
+        )
         write(draws, save, **options)
 
 
@@ -116,7 +151,9 @@ def convert(
 def sql(
     store: Annotated[Path, Argument(help="A folder that --store or plo.Store has filled.")],
     query: Annotated[str, Argument(help="Polars SQL on the tables pointwise and comparison.")],
-    table: Annotated[list[str] | None, Option(help="Your own table, as NAME=PATH; repeat for more.")] = None,
+    table: Annotated[
+        list[str] | None, Option(help="Your own table, as NAME=PATH; repeat for more.")
+    ] = None,
     output: OutputFormat = Format.table,
 ) -> None:
     """Query stored results."""
@@ -126,7 +163,10 @@ def sql(
         pairs = [text.partition("=") for text in table or []]
         if unnamed := [name for name, equals, _ in pairs if not equals]:
             raise InputError(f"--table {listed(unnamed)} has no name. Write it as NAME=PATH.")
-        print_frame(Store(store).sql(query, {name: read_table(Path(path)) for name, _, path in pairs}), output)
+        print_frame(
+            Store(store).sql(query, {name: read_table(Path(path)) for name, _, path in pairs}),
+            output,
+        )
 
 
 @app.command()
@@ -134,11 +174,17 @@ def sql(
 def report(
     *,
     sources: Sources = None,
-    save: Annotated[Path, Option("--output", "-o", help="The HTML file to write.")] = Path("report.html"),
+    save: Annotated[Path, Option("--output", "-o", help="The HTML file to write.")] = Path(
+        "report.html"
+    ),
     baseline: Baseline = None,
     title: Annotated[str | None, Option(help="The heading of the page.")] = None,
-    calibration: Annotated[bool, Option("--calibration", help="Check the sources' predictive draws too.")] = False,
-    convergence: Annotated[bool, Option("--convergence", help="Check the sources' parameter draws too.")] = False,
+    calibration: Annotated[
+        bool, Option("--calibration", help="Check the sources' predictive draws too.")
+    ] = False,
+    convergence: Annotated[
+        bool, Option("--convergence", help="Check the sources' parameter draws too.")
+    ] = False,
     reading: Reading,
     scoring: Scoring,
     resources: Resources,
@@ -155,7 +201,9 @@ def report(
             options = reading.options()
             models = models_from_arguments(sources or [], options)  # type: ignore[arg-type]
             if not models or not all(isinstance(model, dict) for model in models):
-                raise InputError("--calibration and --convergence need each model's own files. Give those.")
+                raise InputError(
+                    "--calibration and --convergence need each model's own files. Give those."
+                )
             fits = {name: paths for model in models for name, paths in model.items()}
             if calibration:
                 more["predictions"] = predict(fits, data=data, y=scoring.y, **options)

@@ -47,9 +47,17 @@ def running(resources: Resources, *, explains_flags: bool = False) -> Iterator[N
             yield
     except BrokenPipeError:  # As after `| head`. Python would complain again when it flushes.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except (InputError, OSError, ModuleNotFoundError, MemoryError, pl.exceptions.PolarsError) as error:
+    except (
+        InputError,
+        OSError,
+        ModuleNotFoundError,
+        MemoryError,
+        pl.exceptions.PolarsError,
+    ) as error:
         print(f"error: {printable(error) or type(error).__name__}", file=sys.stderr)
-        if flags := [f"--{name.replace('_', '-')}" for name in _FLAGS if re.search(rf"\b{name}=", str(error))]:
+        if flags := [
+            f"--{name.replace('_', '-')}" for name in _FLAGS if re.search(rf"\b{name}=", str(error))
+        ]:
             print(f"On the command line, that is {', '.join(flags)}.", file=sys.stderr)
         raise typer.Exit(1) from None
 
@@ -72,10 +80,18 @@ def _saved_scores(argument: str) -> pl.DataFrame | None:
     name, _, rest = ("", "", argument) if Path(argument).exists() else argument.partition("=")
     path = Path(rest)
     with naming(repr(rest)):
-        if not (path.is_file() and _is_parquet(path) and "elpd" in pl.scan_parquet(path, glob=False).collect_schema()):
+        if not (
+            path.is_file()
+            and _is_parquet(path)
+            and "elpd" in pl.scan_parquet(path, glob=False).collect_schema()
+        ):
             return None
     table = read_table(path)
-    return table if "model" in table.columns and not name else table.with_columns(model=pl.lit(name or path.stem))
+    return (
+        table
+        if "model" in table.columns and not name
+        else table.with_columns(model=pl.lit(name or path.stem))
+    )
 
 
 def _r_eff(text: str) -> str | float:
@@ -85,7 +101,9 @@ def _r_eff(text: str) -> str | float:
         return text
 
 
-def pointwise_of(sources: list[str] | None, reading: Reading, scoring: Scoring, data: pl.DataFrame | None) -> pl.DataFrame | pl.LazyFrame:
+def pointwise_of(
+    sources: list[str] | None, reading: Reading, scoring: Scoring, data: pl.DataFrame | None
+) -> pl.DataFrame | pl.LazyFrame:
     """The scores of the sources; with a store, those of all its models."""
     if not sources and scoring.store is None:
         raise InputError("Give some files of draws, or a folder of results with --store.")
@@ -95,7 +113,9 @@ def pointwise_of(sources: list[str] | None, reading: Reading, scoring: Scoring, 
     unscored = [argument for argument, table in saved.items() if table is None]
     models = models_from_arguments(unscored, options) if unscored else []  # type: ignore[arg-type]
     given = {"r_eff": _r_eff(scoring.r_eff), "data": data, "group": scoring.group, "y": scoring.y}
-    options |= {name: value for name, value in given.items() if value is not None and str(value) != "auto"}
+    options |= {
+        name: value for name, value in given.items() if value is not None and str(value) != "auto"
+    }
     if scoring.store is not None:
         from ..store import Store
 
@@ -105,9 +125,13 @@ def pointwise_of(sources: list[str] | None, reading: Reading, scoring: Scoring, 
         for model in models:
             store.add_models(model, replace=scoring.replace, **options)
         return store.pointwise()
-    named = {name: paths for model in models if isinstance(model, dict) for name, paths in model.items()}
+    named = {
+        name: paths for model in models if isinstance(model, dict) for name, paths in model.items()
+    }
     unnamed = [model for model in models if not isinstance(model, dict)]
-    return stack_models([*tables, *(loo(draws, **options) for draws in [*[named] * bool(named), *unnamed])])
+    return stack_models(
+        [*tables, *(loo(draws, **options) for draws in [*[named] * bool(named), *unnamed])]
+    )
 
 
 def console() -> Console:
@@ -117,7 +141,9 @@ def console() -> Console:
 def print_frame(frame: pl.DataFrame, output: Format) -> None:
     if output == Format.csv:
         text = export.to_csv(frame)
-        sys.stdout.write("\n".join(map(printable, text.split("\n"))) if sys.stdout.isatty() else text)
+        sys.stdout.write(
+            "\n".join(map(printable, text.split("\n"))) if sys.stdout.isatty() else text
+        )
     elif output == Format.json:
         sys.stdout.writelines(export.json_lines(frame))
     elif output == Format.markdown:

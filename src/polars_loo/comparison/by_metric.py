@@ -20,21 +20,32 @@ _SCHEMA = {
 }
 
 
-def compare_by_metric(predictions: Any, metric: str, *, baseline: str | None, **options: Any) -> Any:
+def compare_by_metric(
+    predictions: Any, metric: str, *, baseline: str | None, **options: Any
+) -> Any:
     check_choice("metric", metric, MEASURES)
     measure = MEASURES[metric]
-    table = Input("compare", predictions, measure.needs, ["y", "target"], maker="predict", **options)
+    table = Input(
+        "compare", predictions, measure.needs, ["y", "target"], maker="predict", **options
+    )
 
     def compute(rows: Rows) -> pl.DataFrame:
         totals = rows.totals(value=measure.value, **(MOMENTS if "mean" in measure.needs else {}))
         if measure.binary and not totals["_binary"].all():
-            raise InputError(f"metric={metric!r} needs a y of 0s and 1s. Choose another, such as 'rmse'.")
+            raise InputError(
+                f"metric={metric!r} needs a y of 0s and 1s. Choose another, such as 'rmse'."
+            )
         ranking = ranked(rows, totals, measure.sign * pl.col("value"))
         frame = with_moments(rows, totals).with_columns(influence=measure.influence)
         pairs = Pairs(rows, ranking, baseline, ["influence"], frame)
         own = pl.col("influence")
-        result = rows.join(ranking, pairs.totals(se=measure.se(own), se_diff=measure.se(own - pl.col("base_influence"))))
+        result = rows.join(
+            ranking,
+            pairs.totals(se=measure.se(own), se_diff=measure.se(own - pl.col("base_influence"))),
+        )
         diff = result["value"] - result["value"][pairs.baseline_rows(result)]
-        return result.with_columns(p_worse(-measure.sign * diff, result["se_diff"]), diff=diff, metric=pl.lit(metric))
+        return result.with_columns(
+            p_worse(-measure.sign * diff, result["se_diff"]), diff=diff, metric=pl.lit(metric)
+        )
 
     return table.run(compute, _SCHEMA)

@@ -143,8 +143,9 @@ def differences(rows: Rows, baseline: str | None, **more: pl.Expr) -> tuple[pl.D
         )
         if paired["unrelated"].any():
             raise InputError(
-                f"Model {paired.filter('unrelated')['model'].sort()[0]!r} and the baseline have different "
-                "subsamples. Pass all models to one call of plo.loo_subsample, or give each the same seed."
+                f"Model {paired.filter('unrelated')['model'].sort()[0]!r} and the baseline have "
+                "different subsamples. Pass all models to one call of plo.loo_subsample, or give "
+                "each the same seed."
             )
     else:
         pairs = Pairs(rows, ranking, baseline, ["elpd"])

@@ -79,8 +79,9 @@ def warn_if_lead_is_chance(rows: Rows, ranking: pl.DataFrame) -> None:
         where = f"In {chance.sum():,} of {len(chance):,} groups the" if rows.by else "The"
         group = chance.argmax()
         warn(
-            f"{where} lead of the best of these {count:,} models may be chance: it is {leads[group, 0]:.1f} "
-            f"ahead of the median model, and equally good models would give about {expected[group]:.1f}. "
-            "Average the models by their weights, or check the choice on new data.",
+            f"{where} lead of the best of these {count:,} models may be chance: it is "
+            f"{leads[group, 0]:.1f} ahead of the median model, and equally good models would give "
+            f"about {expected[group]:.1f}. Average the models by their weights, or check the "
+            "choice on new data.",
             ComparisonWarning,
         )

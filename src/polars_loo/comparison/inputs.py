@@ -147,7 +147,8 @@ class Input:
             frame = pl.concat(parts) if parts else pl.LazyFrame(schema=frame.collect_schema())
         if self._data:
             keys = frame.select(pl.col("obs").drop_nulls().unique().sort()).collect()
-            rows = keys.hstack(self._data.rows_for(keys["obs"])[self._joined].get_columns())
+            known = self._data.rows_for(keys["obs"])
+            rows = keys.hstack([known[name] for name in self._joined])
             frame = frame.join(rows.lazy(), on="obs", how="left") if self._joined else frame
         # Under private names, `by` may name any column, even one that the verb computes with.
         by = {f"by {number}": col(name) for number, name in enumerate(self.by)}

@@ -42,8 +42,12 @@ MOMENTS = {
 }
 
 
-def _mean_of(loss: pl.Expr, needs: tuple[str, ...], sign: int, binary: bool = False, ddof: int = 1) -> Measure:
-    return Measure(needs, pl.when(loss.null_count() == 0).then(loss.mean()), loss, sign, binary, ddof)
+def _mean_of(
+    loss: pl.Expr, needs: tuple[str, ...], sign: int, binary: bool = False, ddof: int = 1
+) -> Measure:
+    return Measure(
+        needs, pl.when(loss.null_count() == 0).then(loss.mean()), loss, sign, binary, ddof
+    )
 
 
 def _measures() -> dict[str, Measure]:
@@ -54,13 +58,27 @@ def _measures() -> dict[str, Measure]:
         .otherwise((_CORRECT - c("_specificity")) / (1 - c("_y_mean")))
     )  # fmt: skip
     return {
-        "rmse": Measure(both, MOMENTS["_mse"].sqrt(), (_ERROR**2 / (2 * c("_mse").sqrt())).fill_nan(0), -1),
+        "rmse": Measure(
+            both, MOMENTS["_mse"].sqrt(), (_ERROR**2 / (2 * c("_mse").sqrt())).fill_nan(0), -1
+        ),
         "mae": _mean_of(_ERROR.abs(), both, -1),
-        "r2": Measure(both, pl.when(_Y.var() > 0).then(1 - MOMENTS["_unexplained"]), -squares / c("_y_variance"), 1),
+        "r2": Measure(
+            both,
+            pl.when(_Y.var() > 0).then(1 - MOMENTS["_unexplained"]),
+            -squares / c("_y_variance"),
+            1,
+        ),
         "crps": _mean_of(c("crps"), ("crps",), -1),
         "scrps": _mean_of(c("scrps"), ("scrps",), 1),
         "accuracy": _mean_of(_CORRECT, both, 1, binary=True, ddof=0),
-        "balanced_accuracy": Measure(both, ((MOMENTS["_sensitivity"] + MOMENTS["_specificity"]) / 2).fill_nan(None), balanced / 2, 1, binary=True, ddof=0),
+        "balanced_accuracy": Measure(
+            both,
+            ((MOMENTS["_sensitivity"] + MOMENTS["_specificity"]) / 2).fill_nan(None),
+            balanced / 2,
+            1,
+            binary=True,
+            ddof=0,
+        ),
         "brier": _mean_of(_ERROR**2, both, -1, binary=True),
     }
 
@@ -70,5 +88,7 @@ MEASURES = _measures()
 
 def with_moments(rows: Rows, totals: pl.DataFrame) -> pl.LazyFrame:
     """The rows, each with the moments of its model and group."""
-    moments = totals.lazy().select("model", *rows.by, *(name for name in MOMENTS if name in totals.columns))
+    moments = totals.lazy().select(
+        "model", *rows.by, *(name for name in MOMENTS if name in totals.columns)
+    )
     return rows.frame.join(moments, on=["model", *rows.by], how="left", nulls_equal=True)

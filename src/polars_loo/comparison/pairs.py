@@ -59,8 +59,12 @@ class Pairs:
 
     def baseline_rows(self, ranking: pl.DataFrame) -> NDArray[np.intp]:
         """For each row of a ranking, the row of its baseline."""
-        marked = self._rows.join(ranking["model", *self._rows.by], self.baselines.with_columns(is_baseline=True))
-        return np.repeat(marked["is_baseline"].arg_true().to_numpy().astype(np.intp), len(self._rows.models))
+        marked = self._rows.join(
+            ranking["model", *self._rows.by], self.baselines.with_columns(is_baseline=True)
+        )
+        return np.repeat(
+            marked["is_baseline"].arg_true().to_numpy().astype(np.intp), len(self._rows.models)
+        )
 
     def totals(self, **aggregates: pl.Expr) -> pl.DataFrame:
         """Aggregates of the pairs per model and group, from a pass that checks `y` and `target`."""
@@ -81,9 +85,10 @@ class Pairs:
             .row(0, named=True)
         )
         raise InputError(
-            f"Models {self._rows.with_response[0]!r} and {model!r} were fitted to different y: for "
-            f"observation {shown(row['obs'])} it is {shown(row['reference_y'])} and {shown(row['y'])}. "
-            "If one models a transformation of the other's, convert its scores with plo.jacobian."
+            f"Models {self._rows.with_response[0]!r} and {model!r} were fitted to different y: "
+            f"for observation {shown(row['obs'])} it is {shown(row['reference_y'])} and "
+            f"{shown(row['y'])}. If one models a transformation of the other's, convert its "
+            "scores with plo.jacobian."
         )
 
     def _check_targets(self) -> None:

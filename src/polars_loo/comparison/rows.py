@@ -129,8 +129,9 @@ class Rows:
             rows = self.of(model)["obs", *self.by]
             if len(repeated := rows["obs"].filter(rows["obs"].is_duplicated()).unique().sort()):
                 raise InputError(
-                    f"Model {model!r} has several rows for observation {listed(repeated, len(repeated))}. "
-                    "Keep one row per model and observation; give different models different names."
+                    f"Model {model!r} has several rows for observation "
+                    f"{listed(repeated, len(repeated))}. Keep one row per model and observation; "
+                    "give different models different names."
                 )
             both = shared.join(rows, on="obs", maintain_order="left")
             if not self._drop and not both.height == shared.height == rows.height:
@@ -139,7 +140,8 @@ class Rows:
                 if len(odd := both.filter(both[column].ne_missing(both[f"{column}_right"]))["obs"]):
                     raise InputError(
                         f"Models {first!r} and {model!r} differ in {name!r} for observation "
-                        f"{shown(odd[0])}. A by= column must describe the observation: take it from data=."
+                        f"{shown(odd[0])}. A by= column must describe the observation: take it "
+                        "from data=."
                     )
             shared = both[shared.columns]
         if shared.is_empty():

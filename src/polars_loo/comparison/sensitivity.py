@@ -52,7 +52,9 @@ def sensitivity(
     [None, 0.92, 0.8, 0.81]
     """
     optional = ["mcse", *DIAGNOSTIC_COLUMNS, "y", "target", APPROXIMATION, "method"]
-    table = Input("sensitivity", pointwise, ["elpd"], optional, by=by, data=data, unmatched=unmatched)
+    table = Input(
+        "sensitivity", pointwise, ["elpd"], optional, by=by, data=data, unmatched=unmatched
+    )
 
     def compute(rows: Rows) -> pl.DataFrame:
         result, pairs = differences(rows, baseline, mcse=total_mcse(rows.columns))
@@ -71,10 +73,14 @@ def sensitivity(
             mcse_diff=pl.when(pl.int_range(pl.len()) != pl.Series(base)).then(mcse),
         )
 
-    return table.run(compute, {"model": pl.String, **dict.fromkeys(_FLOATS, pl.Float64), **_OUTLIERS})
+    return table.run(
+        compute, {"model": pl.String, **dict.fromkeys(_FLOATS, pl.Float64), **_OUTLIERS}
+    )
 
 
-def _outliers(elpd: NDArray[np.float64], reference: NDArray[np.float64]) -> tuple[float | None, float | None, int | None]:
+def _outliers(
+    elpd: NDArray[np.float64], reference: NDArray[np.float64]
+) -> tuple[float | None, float | None, int | None]:
     with np.errstate(invalid="ignore"):
         diffs = np.nan_to_num(elpd - reference, nan=0.0, posinf=np.inf, neginf=-np.inf)
         # Keep the observations that most favour the loser for as long as they outweigh the rest.
@@ -85,4 +91,8 @@ def _outliers(elpd: NDArray[np.float64], reference: NDArray[np.float64]) -> tupl
     centred = diffs - diffs.mean()
     squares = centred**2
     largest = np.partition(squares, max(len(squares) - 3, 0))[-3:]
-    return float((squares * centred).mean() / squares.mean() ** 1.5), float(largest.sum() / squares.sum()), to_flip
+    return (
+        float((squares * centred).mean() / squares.mean() ** 1.5),
+        float(largest.sum() / squares.sum()),
+        to_flip,
+    )

@@ -19,9 +19,15 @@ def to_csv(frame: pl.DataFrame) -> str:
     columns = []
     for column in frame:
         if column.dtype.is_nested():
-            column = pl.Series(column.name, [None if value is None else _json(value) for value in column.to_list()], pl.String)
+            column = pl.Series(
+                column.name,
+                [None if value is None else _json(value) for value in column.to_list()],
+                pl.String,
+            )
         if isinstance(column.dtype, pl.String | pl.Categorical | pl.Enum):
-            column = pl.select(_as_text(pl.lit(column).cast(pl.String)).alias(column.name)).to_series()
+            column = pl.select(
+                _as_text(pl.lit(column).cast(pl.String)).alias(column.name)
+            ).to_series()
         columns.append(column.alias(pl.select(_as_text(pl.lit(column.name))).item()))
     return pl.DataFrame(columns).write_csv()
 
@@ -29,7 +35,11 @@ def to_csv(frame: pl.DataFrame) -> str:
 def _json(value: object) -> str:
     """JSON has no word for infinity, but a number too large for a double is read as one."""
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{json.dumps(key)}: {_json(part)}" for key, part in value.items()) + "}"
+        return (
+            "{"
+            + ", ".join(f"{json.dumps(key)}: {_json(part)}" for key, part in value.items())
+            + "}"
+        )
     if isinstance(value, list):
         return "[" + ", ".join(map(_json, value)) + "]"
     if isinstance(value, float) and not math.isfinite(value):

@@ -24,15 +24,29 @@ def _cell(name: str, value: object, decimals: int | None) -> str:
     return printable(value)
 
 
-def print_table(console: Console, frame: pl.DataFrame, *, decimals: int | None = 1, bold: Sequence[bool] = (), labels: Sequence[str] = ()) -> None:
+def print_table(
+    console: Console,
+    frame: pl.DataFrame,
+    *,
+    decimals: int | None = 1,
+    bold: Sequence[bool] = (),
+    labels: Sequence[str] = (),
+) -> None:
     """Print all of a frame. Numbers other than `labels` are rounded; nothing is cut to fit."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     for name, dtype in frame.schema.items():
         flag = name.startswith("diag_") or name in ("flags", "note")
-        justify = "right" if dtype.is_numeric() else "left"
-        table.add_column(Text(printable(name)), justify=justify, no_wrap=True, style="yellow" if flag else "")  # type: ignore[arg-type]
+        table.add_column(
+            Text(printable(name)),
+            justify="right" if dtype.is_numeric() else "left",
+            no_wrap=True,
+            style="yellow" if flag else "",
+        )
     for number, row in enumerate(frame.iter_rows(named=True)):
-        cells = (Text(_cell(name, value, None if name in labels else decimals)) for name, value in row.items())
+        cells = (
+            Text(_cell(name, value, None if name in labels else decimals))
+            for name, value in row.items()
+        )
         table.add_row(*cells, style="bold" if bold and bold[number] else "")
     width, console.width = console.width, 100_000
     console.print(table)
@@ -48,11 +62,16 @@ def _print_flags(console: Console, flags: Iterable[str]) -> None:
 def print_comparison(console: Console, comparison: pl.DataFrame, sentence: str | None) -> None:
     by = comparison.columns[1 : comparison.columns.index("rank")]
     flags = pl.concat_str("diag_diff", "diag_elpd", separator=", ", ignore_nulls=True)
-    shown = comparison.with_columns(flags=flags).drop("rank", "diag_diff", "diag_elpd", *() if by else ["n_obs"])
+    shown = comparison.with_columns(flags=flags).drop(
+        "rank", "diag_diff", "diag_elpd", *() if by else ["n_obs"]
+    )
     empty = [name for name in ("p_eff", "weight") if shown[name].is_null().all()]
     shown = shown.drop(*empty, *["flags"] * (shown["flags"] == "").all())
     if not by:
-        console.print(f"{counted(comparison.height, 'model')}, {counted(comparison['n_obs'][0], 'observation')}, best first\n")
+        console.print(
+            f"{counted(comparison.height, 'model')}, "
+            f"{counted(comparison['n_obs'][0], 'observation')}, best first\n"
+        )
     print_table(console, shown, bold=(comparison["rank"] == 1).to_list(), labels=by)
     if found := flags_in(comparison):
         console.print()
@@ -71,6 +90,11 @@ def print_scores(console: Console, totals: pl.DataFrame, pointwise: pl.DataFrame
     worst = flagged.sort("pareto_k", "p_eff", descending=True, nulls_last=True).head(_WORST_ROWS)
     which = f", the worst {_WORST_ROWS} of them" if flagged.height > _WORST_ROWS else ""
     console.print(f"\n{counted(flagged.height, 'unreliable estimate')}{which}:\n")
-    print_table(console, worst["model", "obs", "elpd", "p_eff", "pareto_k", "note"], decimals=2, labels=["obs"])
+    print_table(
+        console,
+        worst["model", "obs", "elpd", "p_eff", "pareto_k", "note"],
+        decimals=2,
+        labels=["obs"],
+    )
     console.print()
     _print_flags(console, flagged["note"].drop_nulls().unique().sort())

@@ -38,12 +38,19 @@ def printable(value: object) -> str:
 
 def explain(flag: str) -> str:
     """What a flag, or the `note` of an unreliable row, means and what to do about it."""
-    return next((text for start, text in _EXPLANATIONS.items() if flag.startswith(start)), _OTHERWISE)
+    return next(
+        (text for start, text in _EXPLANATIONS.items() if flag.startswith(start)), _OTHERWISE
+    )
 
 
 def flags_in(comparison: pl.DataFrame) -> list[str]:
     """The distinct flags of a comparison, without their counts."""
-    flags = [flag for name in ("diag_diff", "diag_elpd") if name in comparison.columns for flag in comparison[name].drop_nulls()]
+    flags = [
+        flag
+        for name in ("diag_diff", "diag_elpd")
+        if name in comparison.columns
+        for flag in comparison[name].drop_nulls()
+    ]
     causes = (cause for flag in flags for cause in re.split(r"(?:^|, )\d+ ", flag))
     return list(dict.fromkeys(filter(None, causes)))
 
@@ -55,7 +62,9 @@ def trust_sentence(sensitivity: pl.DataFrame) -> str | None:
         return None
     base = baseline["model"][0]
     rival = sensitivity.filter(pl.col("model") != base).row(0, named=True)
-    winner, loser = map(printable, (base, rival["model"]) if rival["elpd_diff"] <= 0 else (rival["model"], base))
+    winner, loser = map(
+        printable, (base, rival["model"]) if rival["elpd_diff"] <= 0 else (rival["model"], base)
+    )
     if rival["elpd_diff"] == 0:
         return f"{winner} and {loser} predict equally well."
     lead = f"{winner} leads {loser} by {abs(rival['elpd_diff']):,.1f}"
@@ -63,7 +72,8 @@ def trust_sentence(sensitivity: pl.DataFrame) -> str | None:
         return f"{lead}, from too few observations to say how surely."
     chance = max(rival["p_worse_cautious"], 1 - rival["p_worse_cautious"])
     sure = "over 0.99" if chance > 0.99 else f"{chance:.2f}"
-    return f"{lead} and is better with probability {sure} even at twice the standard error{_caveat(rival)}."
+    odds = f"is better with probability {sure} even at twice the standard error"
+    return f"{lead} and {odds}{_caveat(rival)}."
 
 
 def _caveat(rival: dict[str, Any]) -> str:
@@ -76,4 +86,9 @@ def _caveat(rival: dict[str, Any]) -> str:
     if flips is not None and flips <= 5:
         doubts.append(f"removing {counted(flips, 'observation')} reverses the order")
     caveat = ", but " + " and ".join(doubts) if doubts else ""
-    return caveat if flips is None or flips <= 5 else f"{caveat}; reversing the order takes removing {flips:,}" + " observations" * (not doubts)
+    return (
+        caveat
+        if flips is None or flips <= 5
+        else f"{caveat}; reversing the order takes removing {flips:,}"
+        + " observations" * (not doubts)
+    )

@@ -33,14 +33,22 @@ class ByDraw:
 
     def flush(self) -> None:
         if self._waiting:
-            stacked = {name: np.concatenate([block.values[name] for block in self._waiting]) for name in self._waiting[0].values}
+            stacked = {
+                name: np.concatenate([block.values[name] for block in self._waiting])
+                for name in self._waiting[0].values
+            }
             tiles = {name: self.shelf.put(contiguous(rows.T)) for name, rows in stacked.items()}
             self._tiles.append((sum(block.keys.height for block in self._waiting), tiles))
             self._waiting = []
 
     def read(self, name: str, start: int, stop: int) -> NDArray[np.float64]:
         """A draws × observations matrix, whose columns are in the order of `keys`."""
-        return np.hstack([self.shelf.get(tiles[name], start * width, stop * width).reshape(-1, width) for width, tiles in self._tiles])
+        return np.hstack(
+            [
+                self.shelf.get(tiles[name], start * width, stop * width).reshape(-1, width)
+                for width, tiles in self._tiles
+            ]
+        )
 
 
 def by_draw(source: Source, rules: Rules, cleanup: ExitStack) -> dict[str, ByDraw]:

@@ -15,7 +15,7 @@ def _fingerprints(rows: pl.DataFrame) -> Ints:
     words = None
     for column in rows:
         exact = column.dtype.is_integer() and column.dtype != pl.Int128
-        numbers = (column if exact else column.hash()).to_numpy()
+        numbers = (column.fill_null(0) if exact else column.hash()).to_numpy()
         if words is None:
             words = numbers.astype(np.int64)
         else:

@@ -129,7 +129,10 @@ class SharedWithinGroups(BlockSource):
         values = block.values["log_lik"][members["row"].to_numpy()]
         return [
             Block(
-                block.model, keys_from(members["obs"], self.key), block.draws, {GROUP_LOG_LIK: values}
+                block.model,
+                keys_from(members["obs"], self.key),
+                block.draws,
+                {GROUP_LOG_LIK: values},
             )
         ]
 
@@ -175,13 +178,27 @@ class Joined(_Regrouped):
 
 
 def joined(inputs: Sequence[Source]) -> Joined:
-    first, (dtype, *others) = inputs[0], (obs_of(pl.DataFrame(schema=source.key)).dtype for source in inputs)
+    first, (dtype, *others) = (
+        inputs[0],
+        (obs_of(pl.DataFrame(schema=source.key)).dtype for source in inputs),
+    )
     for other in others:
         dtype = common_key_type(dtype, other, "the draws and the predictive draws")
-    key = dtype.to_schema() if isinstance(dtype, pl.Struct) and len(first.key) > 1 else {first.key.names()[0]: dtype}
+    key = (
+        dtype.to_schema()
+        if isinstance(dtype, pl.Struct) and len(first.key) > 1
+        else {first.key.names()[0]: dtype}
+    )
     return Joined(
-        label=first.label, model=first.model, key=pl.Schema(key),
+        label=first.label,
+        model=first.model,
+        key=pl.Schema(key),
         variables=tuple(dict.fromkeys(name for source in inputs for name in source.variables)),
-        extras=pl.Schema({name: dtype for source in inputs[::-1] for name, dtype in source.extras.items()}),
-        keeps_order=first.keeps_order, restricted=first.restricted, inputs=inputs, rules=Rules(unchecked=True, ragged=True),
+        extras=pl.Schema(
+            {name: dtype for source in inputs[::-1] for name, dtype in source.extras.items()}
+        ),
+        keeps_order=first.keeps_order,
+        restricted=first.restricted,
+        inputs=inputs,
+        rules=Rules(unchecked=True, ragged=True),
     )

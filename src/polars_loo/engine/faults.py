@@ -13,9 +13,9 @@ from ..sources import Block, Draws
 
 def repeated_draw(model: str, key: object, draw: str) -> InputError:
     return InputError(
-        f"Model {model!r}, observation {shown(key)}: {draw} is repeated. If the input holds several "
-        "models, name their column with model=, or pass a dict or model=plo.FILE. If it takes more "
-        "columns to tell observations or chains apart, name them with obs= or chain=."
+        f"Model {model!r}, observation {shown(key)}: {draw} is repeated. If the input holds "
+        "several models, name their column with model=, or pass a dict or model=plo.FILE. If it "
+        "takes more columns to tell observations or chains apart, name them with obs= or chain=."
     )
 
 
@@ -51,7 +51,7 @@ class NotFinite(NamedTuple):
     first_draw: str
 
 
-_KINDS = {"NaN or null": np.isnan, "-inf": np.isneginf, "+inf": np.isposinf}
+_KINDS: dict[str, np.ufunc] = {"NaN or null": np.isnan, "-inf": np.isneginf, "+inf": np.isposinf}
 _REMEDIES = {
     "NaN or null": 'Fix the values, or pass on_nan="drop" if these observations were masked.',
     "-inf": "If that is an underflow, compute on the log scale; if the model gives the data zero "
@@ -85,6 +85,6 @@ def check_finite(faults: Sequence[NotFinite], *, drop_nan: bool) -> None:
         obs = pl.concat([fault.obs for fault in faults if fault[:3] == first[:3]]).sort()
         raise InputError(
             f"Model {first.model!r}: {first.variable!r} is {first.kind} for observation "
-            f"{listed(obs, len(obs))}, as in {first.first_draw} of observation {shown(first.obs[0])}. "
-            + _REMEDIES[first.kind]
+            f"{listed(obs, len(obs))}, as in {first.first_draw} of observation "
+            f"{shown(first.obs[0])}. " + _REMEDIES[first.kind]
         )

@@ -143,7 +143,7 @@ def _pass(
 
 
 class _KeyLog:
-    """Notices a key that comes in two blocks: soon if that is the rule, at the end at the latest."""
+    """Notices a key that comes in two blocks: soon if many do, and else at the end."""
 
     def __init__(self) -> None:
         self._keys: dict[str, list[pl.DataFrame]] = {}

@@ -41,7 +41,9 @@ def deferred(name: str, schema: pl.Schema, produce: Producer) -> pl.LazyFrame:
     )
 
 
-def eager_or_deferred(name: str, schema: pl.Schema, produce: Producer, *, lazy: bool) -> pl.DataFrame | pl.LazyFrame:
+def eager_or_deferred(
+    name: str, schema: pl.Schema, produce: Producer, *, lazy: bool
+) -> pl.DataFrame | pl.LazyFrame:
     if lazy:
         return deferred(name, schema, produce)
     return stack_models(list(produce(None)) or [pl.DataFrame(schema=schema)])

@@ -32,7 +32,8 @@ def score_lists(
     """The statistic's columns and `n_draws`. Each row stands alone, so their draws may differ."""
     if not isinstance(values.dtype, pl.List | pl.Array):
         raise InputError(
-            f"Column {values.name!r} is {values.dtype}, not a List or an Array. For a long table, use .loo.psis() in agg."
+            f"Column {values.name!r} is {values.dtype}, not a List or an Array. For a long table, "
+            "use .loo.psis() in agg."
         )
     if values.is_empty():
         return as_table(
@@ -94,7 +95,7 @@ def _score_rows(
         kinds = list(
             _by_pattern(matrix, None if chain is None else _take(chain, rows), _take(draw, rows))
         )
-    parts = []
+    parts: list[_Part] = []
     for members, draws, array in kinds:
         if (twice := draws.repeated) is not None:
             raise InputError(

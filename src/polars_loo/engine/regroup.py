@@ -155,7 +155,7 @@ class Regrouper:
             held = np.flatnonzero(present[rows[0]])
             own = draws if len(held) == len(draws) else Draws(draws.ids[held], draws.ordered)
             picked = {
-                name: array[rows] if own is draws else array[np.ix_(rows, held)]
+                name: array[rows] if own is draws else array[rows].take(held, axis=1)
                 for name, array in values.items()
             }
             blocks += [Block(model, keys[rows], own, picked)] if len(held) else []
@@ -180,8 +180,8 @@ class Regrouper:
                 has, lacks = (lead, name) if present[row, draw] else (name, lead)
                 raise InputError(
                     f"Model {models[row]!r}, observation {shown(obs_of(keys)[row])}: "
-                    f"{draws.describe(draw)} has {has!r} but no {lacks!r}. Both must come from the same "
-                    "draws and be labelled alike; arrays count from 0, Stan and R from 1."
+                    f"{draws.describe(draw)} has {has!r} but no {lacks!r}. Both must come from "
+                    "the same draws and be labelled alike; arrays count from 0, Stan and R from 1."
                 )
         return present
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future, wait
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -29,7 +29,7 @@ class Statistic:
     compute: Callable[[Block], Columns]
     """Runs on worker threads, and is pickled for an executor. NaN becomes null."""
     columns: Sequence[str]
-    rules: Rules = Rules()
+    rules: Rules = field(default_factory=Rules)
     per_draw: bool = False
     """Whether it also gives `per_draw`, an array to add up over all observations of a model."""
 
@@ -50,10 +50,18 @@ def empty_table(source: Source, statistic: Statistic) -> pl.DataFrame:
     return pl.DataFrame(schema={"model": pl.String(), "obs": obs, **floats, "n_draws": pl.Int64()})
 
 
-def score(sources: Sequence[Source], statistic: Statistic | Sequence[Statistic], executor: Executor | None, *, keep_open: bool = False) -> Generator[Scored, None, None]:
+def score(
+    sources: Sequence[Source],
+    statistic: Statistic | Sequence[Statistic],
+    executor: Executor | None,
+    *,
+    keep_open: bool = False,
+) -> Generator[Scored, None, None]:
     """A table for each source, given only once all of that source has been checked."""
     if executor is not None and not hasattr(executor, "submit"):
-        raise InputError(f"executor= takes a concurrent.futures.Executor, not {type(executor).__name__}.")
+        raise InputError(
+            f"executor= takes a concurrent.futures.Executor, not {type(executor).__name__}."
+        )
     statistics = [statistic] * len(sources) if isinstance(statistic, Statistic) else statistic
     remote = replace(settings(), threads=settings().threads or 1, progress=False)
     tasks: list[list[_Task]] = []
@@ -61,12 +69,20 @@ def score(sources: Sequence[Source], statistic: Statistic | Sequence[Statistic],
         for source, own in zip(sources, statistics, strict=True):
             tasks.append([])
             if executor and source.can_travel():
-                tasks[-1] += (executor.submit(_score_share, share, own, remote) for share in source.split())
+                tasks[-1] += (
+                    executor.submit(_score_share, share, own, remote) for share in source.split()
+                )
         for source, own, futures in zip(sources, statistics, tasks, strict=True):
             scored = _merge(source, futures, own) if futures else _score(source, own)
             if scored.table.is_empty() and not source.restricted:
-                raise InputError(f"{source.label}: every observation has a NaN, so none is left. Fix the values.")
-            yield scored if source.keeps_order else scored._replace(table=scored.table.sort("model", "obs"))
+                raise InputError(
+                    f"{source.label}: every observation has a NaN, so none is left. Fix the values."
+                )
+            yield (
+                scored
+                if source.keeps_order
+                else scored._replace(table=scored.table.sort("model", "obs"))
+            )
     finally:
         for future in (future for futures in tasks for future in futures):
             future.cancel()

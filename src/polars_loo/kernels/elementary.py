@@ -2,7 +2,7 @@
 
 import math
 
-from .jit import step
+from .jit import exact_step
 from .simd import Vector, exponent_field, fma, maximum, minimum, scale_down, scale_up, where
 
 _LOG2 = math.log(2)
@@ -11,44 +11,62 @@ _LOG2_HIGH, _LOG2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 # Adding this rounds to an integer, and leaves that integer in the low bits.
 _ROUNDER = 1.5 * 2**52
 _TAYLOR = tuple(1 / math.factorial(power) for power in range(13))
+# Chebyshev fits in f² to cosh(f·log 2) and sinh(f·log 2)/f for |f| ≤ ½, good to 2e-14.
+_EVEN = (
+    1.0000000000000129,
+    0.24022650695645067,
+    0.009618129193089757,
+    0.00015403434274250327,
+    1.3259541391878396e-06,
+)
+_ODD = (
+    0.6931471805599458,
+    0.05550410866466963,
+    0.0013333558198362525,
+    1.5252674272696595e-05,
+    1.0205644698192093e-07,
+)
 EXP_LIMIT = 700.0
 
 
-@step
-def _hyperbolic(x: Vector) -> tuple[Vector, Vector, Vector, Vector]:
-    """n, f, cosh(f)'s series in f² less its 1, and sinh(f)/f, where x = n·log 2 + f."""
+@exact_step
+def exp_both(x: Vector) -> tuple[Vector, Vector]:
+    """exp(x) and exp(−x) to 13 digits, from one short polynomial, for |x| ≤ EXP_LIMIT."""
+    n = fma(x, 1 / _LOG2, _ROUNDER)
+    f = fma(x, 1 / _LOG2, _ROUNDER - n)
+    g = f * f
+    even = fma(fma(fma(fma(_EVEN[4], g, _EVEN[3]), g, _EVEN[2]), g, _EVEN[1]), g, _EVEN[0])
+    odd = fma(fma(fma(fma(_ODD[4], g, _ODD[3]), g, _ODD[2]), g, _ODD[1]), g, _ODD[0])
+    return scale_up(fma(f, odd, even), n), scale_down(fma(-f, odd, even), n)
+
+
+@exact_step
+def _reduced(x: Vector) -> tuple[Vector, Vector]:
+    """2ⁿ and exp(f) − 1, where x = n·log 2 + f, with x clamped to ±EXP_LIMIT."""
+    x = minimum(maximum(x, -EXP_LIMIT), EXP_LIMIT)
     rounded = fma(x, 1 / _LOG2, _ROUNDER)
     n = rounded - _ROUNDER
     f = fma(n, -_LOG2_LOW, fma(n, -_LOG2_HIGH, x))
-    g = f * f
-    c = _TAYLOR
+    g, c = f * f, _TAYLOR
     even = fma(fma(fma(fma(fma(c[12], g, c[10]), g, c[8]), g, c[6]), g, c[4]), g, c[2]) * g
     odd = fma(fma(fma(fma(fma(c[11], g, c[9]), g, c[7]), g, c[5]), g, c[3]), g, 1.0)
-    return rounded, f, even, odd
+    return scale_up(1.0, rounded), fma(f, odd, even)
 
 
-@step
-def exp_both(x: Vector) -> tuple[Vector, Vector]:
-    """exp(x) and exp(−x) from one polynomial, for |x| ≤ EXP_LIMIT."""
-    n, f, even, odd = _hyperbolic(x)
-    return scale_up(fma(f, odd, even) + 1.0, n), scale_down(even - f * odd + 1.0, n)
-
-
-@step
+@exact_step
 def exp(x: Vector) -> Vector:
     """exp(x) for x ≤ EXP_LIMIT; 0 far below."""
-    return where(x <= -EXP_LIMIT, 0.0, exp_both(maximum(x, -EXP_LIMIT))[0])
+    power, rest = _reduced(x)
+    return where(x <= -EXP_LIMIT, 0.0, fma(rest, power, power))
 
 
-@step
+@exact_step
 def expm1(x: Vector) -> Vector:
-    """exp(x) − 1, with x clamped to ±EXP_LIMIT."""
-    n, f, even, odd = _hyperbolic(minimum(maximum(x, -EXP_LIMIT), EXP_LIMIT))
-    power = scale_up(1.0, n)
-    return fma(fma(f, odd, even), power, power - 1.0)
+    power, rest = _reduced(x)
+    return fma(rest, power, power - 1.0)
 
 
-@step
+@exact_step
 def log(x: Vector) -> Vector:
     """log(x) for a positive, normal x."""
     n = exponent_field(x * math.sqrt(2)) - (2.0**52 + 1023)

@@ -59,7 +59,7 @@ def _four_lags(centred: Floats, starts: Ints, half: int, lag: int, out: Floats) 
 
 @step
 def effective_size(
-    x: Floats, starts: Ints, half: int, centred: Floats, lags: Floats, known: int
+    x: Floats, starts: Ints, half: int, centred: Floats, lags: Floats, known: int | np.int64
 ) -> float:
     """The ESS of one row: NaN if undefined, NEEDS_FFT if it takes more lags than `lags` holds.
 

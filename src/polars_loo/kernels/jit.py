@@ -39,6 +39,11 @@ def step(function: F) -> F:
     return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
 
 
+def exact_step(function: F) -> F:
+    """A step that depends on how it rounds, so that its arithmetic may not be reordered."""
+    return numba.njit(no_cpython_wrapper=True, **_OPTIONS | {"fastmath": False})(function)
+
+
 def readonly(array: NDArray[Any]) -> NDArray[Any]:
     """A read-only view. Numba would compile twice for writable and read-only (Arrow) input."""
     view = array.view()

@@ -93,9 +93,9 @@ def _file(
     for bucket in range(2, len(ends)):
         ends[bucket] += ends[bucket - 1]
     for i in range(len(obs)):
-        bucket = np.uint32(obs[i] >> BUCKET_BITS) + 1
-        place = np.uint64(ends[bucket])
-        ends[bucket] += 1
+        cursor = np.uint32(obs[i] >> BUCKET_BITS) + 1
+        place = np.uint64(ends[cursor])
+        ends[cursor] += 1
         slots[place], out[place] = (obs[i] << _DRAW_BITS) | draws[i], values[i]
 
 

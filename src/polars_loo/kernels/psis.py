@@ -14,8 +14,8 @@ from . import pareto, simd
 from .elementary import exp, exp_both, expm1
 from .ess import DIRECT_LAGS, NEEDS_FFT, effective_size, ess, split_chains
 from .jit import Floats, Ints, kernel, readonly, step
-from .select import extremes, smallest
-from .simd import LANES, fma, load, minimum, spread, store
+from .select import extremes, sorted_below, threshold
+from .simd import LANES, fma, load, minimum, spread, store, where
 
 # What became of a row's tail.
 SMOOTHED, CONSTANT, FLAT_TAIL, FEW_DRAWS, FIT_FAILED = range(5)
@@ -41,24 +41,35 @@ def tail_length(n_draws: int, r_eff: float) -> int:
 
 
 @step
-def _exponentiate(x: Floats, low: float, high: float, ratios: Floats, likelihoods: Floats) -> float:
-    """Fill in exp(low − x) and exp(x − high), and return the sum of the latter."""
-    sums, n = spread(0.0), len(x)
-    if high - low <= _NARROW:
-        rescale = math.exp(low - high)
-        for i in range(0, n, LANES):
-            simd.prefetch(x, n + i)  # The next row.
-            up, down = exp_both(load(x, i, low) - low)
-            store(ratios, i, down)
-            store(likelihoods, i, up * rescale)
-            sums = sums + load(likelihoods, i, 0.0)
-    else:
-        for i in range(0, n, LANES):
-            v = load(x, i, -math.inf)
-            store(ratios, i, exp(low - v))
-            store(likelihoods, i, exp(v - high))
-            sums = sums + load(likelihoods, i, 0.0)
-    return simd.total(sums)
+def _exponentiate(x: Floats, sign: float, origin: float, narrow: bool, out: Floats) -> None:
+    """Write exp(sign·(x − origin)), which is at most 1."""
+    for i in range(0, len(x), LANES):
+        power = (load(x, i, origin) - origin) * sign
+        store(out, i, exp_both(power)[0] if narrow else exp(power))
+
+
+@step
+def _sums(x: Floats, low: float, high: float, limit: float) -> tuple[float, float, float]:
+    """The log of the mean likelihood; and the sum and the squares of the ratios past `limit`."""
+    n, narrow = len(x), high - low <= _NARROW
+    likelihoods = ratios = squares = spread(0.0)
+    whole = n - n % LANES if narrow else 0
+    for i in range(0, whole, LANES):
+        simd.prefetch(x, n + i)  # The next row.
+        v = load(x, i, low)
+        up, down = exp_both(v - low)
+        down = where(v <= limit, 0.0, down)
+        likelihoods, ratios, squares = likelihoods + up, ratios + down, fma(down, down, squares)
+    likelihoods = likelihoods * math.exp(low - high)
+    for i in range(whole, n, LANES):
+        v = load(x, i, -math.inf)
+        down = where(v <= limit, 0.0, exp(low - v))
+        likelihoods, ratios, squares = (
+            likelihoods + exp(v - high),
+            ratios + down,
+            fma(down, down, squares),
+        )
+    return high + math.log(simd.total(likelihoods) / n), simd.total(ratios), simd.total(squares)
 
 
 @step
@@ -79,27 +90,8 @@ def _smooth(
     shape, log_m = k or 1e-100, math.log(m)
     for i in range(0, m, LANES):
         quantile = expm1((log_m - load(log_ranks, i, 0.0)) * shape) * (scale / shape)
-        store(out[:m], i, minimum(quantile + raw[m], 1.0))
+        store(out, i, minimum(quantile + raw[m], 1.0))
     return k, SMOOTHED
-
-
-@step
-def _tail(
-    x: Floats, low: float, ratios: Floats, m: int, log_ranks: Floats, work: Floats
-) -> tuple[float, int, float, float]:
-    """Smooth one row. Returns k, the outcome, and the sum and squares of the other ratios.
-
-    The tail's x, raw ratios and smoothed ratios are left in the first three rows of `work`.
-    """
-    found, sums, squares = smallest(x, min(m + 1, len(x)), ratios, work[0])
-    raw = work[1, :found]
-    for i in range(0, found, LANES):
-        store(raw, i, exp(low - load(work[0, :found], i, low)))
-    for i in range(m, found):
-        sums += raw[i]
-        squares += raw[i] * raw[i]
-    k, outcome = _smooth(raw, m, log_ranks, work[2], work[3])
-    return k, outcome, sums, squares
 
 
 @step
@@ -139,13 +131,23 @@ def _put_back(x: Floats, tail: Floats, smoothed: Floats, used: Floats, weights: 
 
 
 @kernel
-def _loo_rows(x: Floats, starts: Ints, half: int, kept: int, smoothing: bool, log_ranks: Floats, work: Floats, out: Floats, all_weights: Floats) -> None:
+def _loo_rows(
+    x: Floats,
+    starts: Ints,
+    half: int,
+    kept: int,
+    smoothing: bool,
+    log_ranks: Floats,
+    work: Floats,
+    out: Floats,
+    all_weights: Floats,
+) -> None:
     """Fill the rows of `out`, which are the fields of `Loo`, and `all_weights` unless it is empty.
 
     An r_eff of NaN is estimated.
     """
     n = x.shape[1]
-    ratios, likelihoods = work[4, :n], work[5, :n]
+    tail, raw, scratch = work[0], work[1], work[4, :n]
     for row in range(len(x)):
         draws, r_eff = x[row], out[5, row]
         low, high = extremes(draws)
@@ -158,10 +160,11 @@ def _loo_rows(x: Floats, starts: Ints, half: int, kept: int, smoothing: bool, lo
             for i in range(n if len(all_weights) else 0):
                 all_weights[row, i] = 1 / n
             continue
-        lpd = high + math.log(_exponentiate(draws, low, high, ratios, likelihoods) / n)
+        narrow = high - low <= _NARROW
         if math.isnan(r_eff):
+            _exponentiate(draws, 1.0, high, narrow, scratch)
             size = effective_size(
-                likelihoods, starts, half, likelihoods, work[0, :DIRECT_LAGS], np.int64(0)
+                scratch, starts, half, scratch, work[0, :DIRECT_LAGS], np.int64(0)
             )
             if size == NEEDS_FFT:
                 out[5, row] = NEEDS_FFT
@@ -169,15 +172,23 @@ def _loo_rows(x: Floats, starts: Ints, half: int, kept: int, smoothing: bool, lo
             r_eff = 1.0 if math.isnan(size) else size / kept
 
         m = tail_length(n, r_eff)
-        k, outcome, body, body_squares = _tail(draws, low, ratios, m, log_ranks, work)
+        limit = threshold(draws, min(m + 1, n), tail)
+        lpd, body, body_squares = _sums(draws, low, high, limit)
+        found = sorted_below(draws, limit, tail)
+        for i in range(0, found, LANES):
+            store(raw, i, exp(low - load(tail, i, low)))
+        for i in range(m, found):
+            body += raw[i]
+            body_squares += raw[i] * raw[i]
+        k, outcome = _smooth(raw, m, log_ranks, work[2], work[3])
         # A draw adds weight × likelihood to the estimate. That product is the same for all raw
         # weights; a smoothed one multiplies it by its gain.
         weights, gains, shift = work[2, :m], work[3, :m], 0.0
         if outcome == SMOOTHED and smoothing:
-            shift = _gains(work[0], low, work[1], weights, gains)
+            shift = _gains(tail, low, raw, weights, gains)
         else:
             for i in range(m):
-                gains[i], weights[i] = 1.0, work[1, i]
+                gains[i], weights[i] = 1.0, raw[i]
         unit = math.exp(-shift)
         mass, squares, gain = body, body_squares, (n - m) * unit
         for i in range(m):
@@ -197,9 +208,10 @@ def _loo_rows(x: Floats, starts: Ints, half: int, kept: int, smoothing: bool, lo
         out[1, row], out[2, row], out[3, row] = lpd, math.sqrt(math.log1p(variance)), k
         out[4, row], out[5, row], out[6, row] = r_eff * mass * mass / squares, r_eff, outcome
         if len(all_weights):
-            _put_back(draws, work[0], weights, gains, ratios)
+            _exponentiate(draws, -1.0, low, narrow, scratch)
+            _put_back(draws, tail, weights, gains, scratch)
             for i in range(0, n, LANES):
-                store(all_weights[row], i, load(ratios, i, 0.0) * (1 / mass))
+                store(all_weights[row], i, load(scratch, i, 0.0) * (1 / mass))
 
 
 @lru_cache(maxsize=16)
@@ -215,7 +227,14 @@ def workspace(n_draws: int) -> Floats:
     return memory[start : start + 6 * width].reshape(6, width)
 
 
-def loo(log_lik: Floats, chain_lengths: Ints, r_eff: float | Floats | None, *, smoothing: bool = True, weights: Floats | None = None) -> Loo:
+def loo(
+    log_lik: Floats,
+    chain_lengths: Ints,
+    r_eff: float | Floats | None,
+    *,
+    smoothing: bool = True,
+    weights: Floats | None = None,
+) -> Loo:
     """Importance-sampling LOO of each row of draws. With `r_eff=None` it is estimated per row.
 
     Without `smoothing` the raw ratios are used, and the fit gives only k. The normalised weights
@@ -229,7 +248,17 @@ def loo(log_lik: Floats, chain_lengths: Ints, r_eff: float | Floats | None, *, s
     starts, half = split_chains(chain_lengths)
     kept = len(chain_lengths) * int(chain_lengths.min())
     wanted = np.empty((0, 0)) if weights is None else weights
-    _loo_rows(readonly(log_lik), starts, half, kept, smoothing, _log_ranks(n_draws), workspace(n_draws), out, wanted)
+    _loo_rows(
+        readonly(log_lik),
+        starts,
+        half,
+        kept,
+        smoothing,
+        _log_ranks(n_draws),
+        workspace(n_draws),
+        out,
+        wanted,
+    )
     if r_eff is None and (slow := result.r_eff == NEEDS_FFT).any():
         rows = log_lik[slow]
         sizes = ess(np.exp(rows - rows.max(axis=1, keepdims=True)), chain_lengths, slow_mixing=True)

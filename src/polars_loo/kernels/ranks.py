@@ -21,7 +21,16 @@ def _score_ties(ascending: Floats, places: Ints, normal_scores: Floats, out: Flo
 
 
 @kernel
-def _rank_rows(ascending: Floats, order: Ints, medians: Floats, normal_scores: Floats, distances: Floats, places: Ints, z: Floats, folded: Floats) -> None:
+def _rank_rows(
+    ascending: Floats,
+    order: Ints,
+    medians: Floats,
+    normal_scores: Floats,
+    distances: Floats,
+    places: Ints,
+    z: Floats,
+    folded: Floats,
+) -> None:
     """The normal scores of each row, and of its distances from the median, from one sort."""
     n = ascending.shape[1]
     for row in range(len(ascending)):
@@ -75,7 +84,16 @@ class Diagnostics:
     def _scores(self) -> tuple[Floats, Floats]:
         ascending, order = self._sorted
         n, z, folded = order.shape[1], np.empty_like(ascending), np.empty_like(ascending)
-        _rank_rows(readonly(ascending), order, self._quantile(0.5), _normal_scores(n), np.empty(n), np.empty(n, np.int64), z, folded)
+        _rank_rows(
+            readonly(ascending),
+            order,
+            self._quantile(0.5),
+            _normal_scores(n),
+            np.empty(n),
+            np.empty(n, np.int64),
+            z,
+            folded,
+        )
         return z, folded
 
     def _plain_rhat(self, z: Floats) -> Floats:
@@ -96,7 +114,12 @@ class Diagnostics:
 
     @property
     def ess_tail(self) -> Floats:
-        return np.minimum(*(self._ess((self._all <= self._quantile(p)[:, None]).astype(float)) for p in (0.05, 0.95)))
+        return np.minimum(
+            *(
+                self._ess((self._all <= self._quantile(p)[:, None]).astype(float))
+                for p in (0.05, 0.95)
+            )
+        )
 
     @property
     def ess_mean(self) -> Floats:

@@ -6,18 +6,18 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from . import simd
-from .jit import Floats, step
-from .simd import LANES, load, maximum, minimum, spread, store, where
+from .jit import Floats, exact_step, step
+from .simd import LANES, load, maximum, minimum, spread, store
 
 
-@step
+@exact_step
 def extremes(x: Floats) -> tuple[float, float]:
     """The minimum and the maximum; the minimum is NaN unless every value is finite."""
     low = high = spread(x[0])
     poison = spread(0.0)
     for i in range(0, len(x), LANES):
         v = load(x, i, x[0])
-        low, high, poison = minimum(v, low), maximum(v, high), poison + (v - v)
+        low, high, poison = minimum(v, low), maximum(v, high), simd.fma(v, 0.0, poison)
     return simd.least(low) + simd.total(poison), simd.greatest(high)
 
 
@@ -29,18 +29,21 @@ def sort(x: Floats) -> None:
         store(x, i, simd.sort_lanes(load(x, i, math.inf)))
     run = LANES
     while run < n:
-        distance = run
+        # A merge starts by pairing each value with its mirror image in the other run.
+        for j in range(run, n, LANES):
+            if j & run:
+                i = j ^ (2 * run - LANES)
+                a, b = load(x, i, math.inf), simd.reverse(load(x, j, math.inf))
+                store(x, i, minimum(a, b))
+                store(x, j, simd.reverse(maximum(a, b)))
+        distance = run // 2
         while distance >= LANES:
-            # A merge starts by pairing each value with its mirror image in the other run.
-            mirror = distance == run
-            for start in range(0, n - distance, 2 * distance):
-                for offset in range(0, distance, LANES):
-                    i = start + offset
-                    j = start + 2 * distance - LANES - offset if mirror else i + distance
-                    a, b = load(x, i, math.inf), load(x, j, math.inf)
-                    b = simd.reverse(b) if mirror else b
-                    store(x, i, minimum(a, b))
-                    store(x, j, simd.reverse(maximum(a, b)) if mirror else maximum(a, b))
+            j = distance
+            while j < n:
+                a, b = load(x, j - distance, math.inf), load(x, j, math.inf)
+                store(x, j - distance, minimum(a, b))
+                store(x, j, maximum(a, b))
+                j = (j + LANES) | distance
             distance //= 2
         for i in range(0, n, LANES):
             store(x, i, simd.sort_bitonic_lanes(load(x, i, math.inf)))
@@ -48,25 +51,24 @@ def sort(x: Floats) -> None:
 
 
 @step
-def _threshold(x: Floats, count: int, scratch: Floats) -> float:
+def threshold(x: Floats, count: int, scratch: Floats) -> float:
     """A value that `count` of x, or a few more, do not exceed.
 
     If `count` minima of disjoint groups lie under a value, so do `count` values: bisect on those.
     """
-    groups = min(len(x), (5 * count // 2 // LANES + 1) * LANES)
+    groups = min(len(x), (4 * count // LANES + 1) * LANES)
     minima = scratch[:groups]
     for i in range(0, groups, LANES):
-        v = load(x, i, math.inf)
-        for j in range(i + groups, len(x), groups):
-            v = minimum(load(x, j, math.inf), v)
-        store(minima, i, v)
+        store(minima, i, load(x, i, math.inf))
+    for start in range(groups, len(x), groups):
+        for i in range(0, min(groups, len(x) - start), LANES):
+            store(minima, i, minimum(load(x, start + i, math.inf), load(minima, i, math.inf)))
     low, high = extremes(minima)
     for _ in range(40):
         middle = 0.5 * low + 0.5 * high
-        under = spread(0.0)
+        found = 0
         for i in range(0, groups, LANES):
-            under = under + where(load(minima, i, math.inf) <= middle, 1.0, 0.0)
-        found = simd.total(under)
+            found += simd.count_bits(simd.bits(load(minima, i, math.inf) <= middle))
         if found < count:
             low = middle
         else:
@@ -77,26 +79,24 @@ def _threshold(x: Floats, count: int, scratch: Floats) -> float:
 
 
 @step
-def smallest(x: Floats, count: int, paired: Floats, out: Floats) -> tuple[int, float, float]:
-    """Put the `count` smallest of x, or a few more, into `out` in ascending order.
+def sorted_below(x: Floats, limit: float, out: Floats) -> int:
+    """Put the values up to `limit` into `out`, ascending, and return how many there are.
 
-    Returns how many, and the sum and the sum of squares of `paired` at all other positions.
+    `out` has room for LANES more than x.
     """
-    threshold = _threshold(x, count, out)
-    found = 0
-    sums = squares = spread(0.0)
+    found, last = 0, len(x) - 1
     for start in range(0, len(x), 64):
         taken = np.int64(0)
         for offset in range(0, 64, LANES):
-            under = load(x, start + offset, math.inf) <= threshold
-            v = where(under, 0.0, load(paired, start + offset, 0.0))
-            sums, squares = sums + v, squares + v * v
-            taken |= simd.bits(under) << offset
-        while taken:
-            out[found] = x[start + trailing_zeros(taken)]
-            found += 1
-            taken &= taken - 1
-    padded = min(len(out), -(-found // LANES) * LANES)
-    store(out[:padded], found, spread(math.inf))
-    sort(out[:padded])
-    return found, simd.total(sums), simd.total(squares)
+            taken |= simd.bits(load(x, start + offset, math.inf) <= limit) << offset
+        place, found = found, found + simd.count_bits(taken)
+        while True:  # Copying a few too many costs less than a branch that cannot be predicted.
+            for _ in range(6):
+                out[np.uint64(place)] = x[np.uint64(min(start + trailing_zeros(taken), last))]
+                place += 1
+                taken &= taken - 1
+            if not taken:
+                break
+    store(out, found, spread(math.inf))
+    sort(out[: -(-found // LANES) * LANES])
+    return found

@@ -89,6 +89,10 @@ _define_operator(operator.truediv, _vector, lambda b, x, y: b.fdiv(x, y))
 _define_operator(operator.le, _mask, lambda b, x, y: b.fcmp_ordered("<=", x, y))
 
 
+type_callable(operator.neg)(lambda _: lambda x: _vector if x == _vector else None)
+lower_builtin(operator.neg, _Lanes)(_lowering(lambda b, x: b.fneg(x)))
+
+
 def _min(builder: Any, x: Any, y: Any) -> Any:
     return builder.select(builder.fcmp_ordered("<", x, y), x, y)
 
@@ -143,6 +147,9 @@ sort_lanes = _sorting_network(1, 3, 1, 7, 2, 1)
 sort_bitonic_lanes = _sorting_network(4, 2, 1)
 # Bit i is set where lane i of the mask is.
 bits = _lanewise(types.int64, 1, lambda b, mask: b.zext(b.bitcast(mask, ir.IntType(LANES)), _I64))
+count_bits = intrinsic(
+    lambda _, word: (types.int64(word), lambda c, b, s, values: b.ctpop(values[0]))
+)
 # x·2ⁿ and x/2ⁿ, for the integer n in the low bits of the second argument.
 scale_up = _on_bits(lambda b, x, n: b.add(x, b.shl(n, _words(52))), 2)
 scale_down = _on_bits(lambda b, x, n: b.sub(x, b.shl(n, _words(52))), 2)

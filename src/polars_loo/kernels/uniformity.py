@@ -31,13 +31,17 @@ def uniformity(u: Floats, test: str) -> Uniformity:
     n = len(u)
     if test == "pot":
         rank = np.arange(1, n + 1)
-        p = smooth = 2 * np.minimum(special.betainc(rank, n + 1 - rank, u), special.betainc(n + 1 - rank, rank, 1 - u))
+        p = smooth = 2 * np.minimum(
+            special.betainc(rank, n + 1 - rank, u), special.betainc(n + 1 - rank, rank, 1 - u)
+        )
     elif test == "prit":
         count = np.searchsorted(u, u, side="right")
         at_most, at_least = special.bdtr(count, n, u), special.bdtrc(count - 1, n, u)
         p = 2 * np.minimum(at_most, at_least)
         # Mid-p values, which unlike these cannot pass 1.
-        smooth = np.minimum(at_most + special.bdtr(count - 1, n, u), at_least + special.bdtrc(count, n, u))
+        smooth = np.minimum(
+            at_most + special.bdtr(count - 1, n, u), at_least + special.bdtrc(count, n, u)
+        )
     else:
         p = smooth = 2 * np.minimum(u, 1 - u)
     terms = _cauchy(p) if test == "piet" else np.where(p < 0.5, _cauchy(p), 0)

@@ -9,7 +9,7 @@ from . import pareto, simd
 from .elementary import exp
 from .jit import Floats, Ints, kernel, readonly, step
 from .psis import tail_length, workspace
-from .select import extremes, smallest
+from .select import extremes, sorted_below, threshold
 from .simd import LANES, fma, load, maximum, spread, store, where
 
 PROBABILITIES = (0.05, 0.5, 0.95)
@@ -40,7 +40,11 @@ def _score_rows(log_lik: Floats, weights: Floats, scratch: Floats, out: Floats) 
             weight = load(w, i, 0.0)
             error = load(scratch, i, 0.0) / mean - weight
             errors, squares = fma(error, error, errors), fma(weight, weight, squares)
-        out[0, row], out[1, row], out[2, row] = peak + math.log(mean), simd.total(errors), simd.total(squares)
+        out[0, row], out[1, row], out[2, row] = (
+            peak + math.log(mean),
+            simd.total(errors),
+            simd.total(squares),
+        )
 
 
 def scores(log_lik: Floats, weights: Floats, r_eff: float | Floats) -> Scores:
@@ -75,7 +79,9 @@ def _quantile(x: Floats, cumulative: Floats, p: float, equal_weights: bool) -> f
         size -= half
     if i == 0:
         return x[0]
-    return x[i - 1] + (x[i] - x[i - 1]) * (p - cumulative[i - 1]) / (cumulative[i] - cumulative[i - 1])
+    return x[i - 1] + (x[i] - x[i - 1]) * (p - cumulative[i - 1]) / (
+        cumulative[i] - cumulative[i - 1]
+    )
 
 
 @step
@@ -100,7 +106,9 @@ def _tail_probability(x: Floats, w: Floats, y: float, side: int, work: Floats) -
 
 
 @step
-def _gather(draws: Floats, weights: Floats, order: Ints, x: Floats, w: Floats, work: Floats) -> None:
+def _gather(
+    draws: Floats, weights: Floats, order: Ints, x: Floats, w: Floats, work: Floats
+) -> None:
     """Sorted draws and their weights. Ties keep the draws' order, on which a quantile depends."""
     n, ties = len(x), 0
     for i in range(n):
@@ -120,7 +128,15 @@ def _gather(draws: Floats, weights: Floats, order: Ints, x: Floats, w: Floats, w
 
 
 @kernel
-def _predict_rows(draws: Floats, order: Ints, weights: Floats, y: Floats, uniform: Floats, work: Floats, out: Floats) -> None:
+def _predict_rows(
+    draws: Floats,
+    order: Ints,
+    weights: Floats,
+    y: Floats,
+    uniform: Floats,
+    work: Floats,
+    out: Floats,
+) -> None:
     n = draws.shape[1]
     x, w, cumulative = work[3, :n], work[4, :n], work[5, :n]
     for row in range(len(draws)):
@@ -160,12 +176,22 @@ def _predict_rows(draws: Floats, order: Ints, weights: Floats, y: Floats, unifor
 def predictions(draws: Floats, weights: Floats, y: Floats, uniform: Floats) -> Predictions:
     """Summaries of each row of predictive draws. `uniform` breaks ties with y in the PIT."""
     out = np.full((len(Predictions._fields), len(draws)), np.nan)
-    _predict_rows(readonly(draws), np.argsort(draws, axis=1), readonly(weights), y, uniform, workspace(draws.shape[1]), out)
+    _predict_rows(
+        readonly(draws),
+        np.argsort(draws, axis=1),
+        readonly(weights),
+        y,
+        uniform,
+        workspace(draws.shape[1]),
+        out,
+    )
     return Predictions(*out)
 
 
 @kernel
-def _product_k_rows(h: Floats, power: int, log_lik: Floats, r_eff: Floats, work: Floats, out: Floats) -> None:
+def _product_k_rows(
+    h: Floats, power: int, log_lik: Floats, r_eff: Floats, work: Floats, out: Floats
+) -> None:
     n = h.shape[1]
     products = work[3, :n]
     for row in range(len(h)):
@@ -182,7 +208,7 @@ def _product_k_rows(h: Floats, power: int, log_lik: Floats, r_eff: Floats, work:
             value = value * value if power == 2 else value
             store(products, i, value * exp(least - load(log_lik[row], i, least)))
         for _ in range(2):
-            smallest(products, m + 1, products, work[0])
+            sorted_below(products, threshold(products, m + 1, work[0]), work[0])
             for i in range(m):
                 work[1, i] = work[0, m] - work[0, m - 1 - i]
             k, _ = pareto.fit(work[1, :m], work[1, :0], work[2])

@@ -26,13 +26,19 @@ def _columns(block: Block, log_p: Any, log_q: Any) -> Columns:
 
     need_draw_labels(block, "match its draws with log_p and log_q")
     log_lik = block.values["log_lik"]
-    target, proposal = (per_draw(given, block.model, block.draws, name) for name, given in [("log_p", log_p), ("log_q", log_q)])
+    target, proposal = (
+        per_draw(given, block.model, block.draws, name)
+        for name, given in [("log_p", log_p), ("log_q", log_q)]
+    )
     if target is None or proposal is None:  # The block may not be whole: decide at the end.
         return dict.fromkeys(_COLUMNS, np.full(len(log_lik), np.nan))
     correction = target - proposal
     if not (correction < np.inf).all() or np.isneginf(correction).all():
         draw = block.draws.describe(int((correction < np.inf).argmin()))
-        raise InputError(f"Model {block.model!r}: log_p − log_q is not finite for {draw}. Drop that draw everywhere.")
+        raise InputError(
+            f"Model {block.model!r}: log_p − log_q is not finite for {draw}. Drop that draw "
+            "everywhere."
+        )
     smoothed = psis.smooth(correction - log_lik)
     return {
         **weighted.scores(log_lik, smoothed.weights, 1.0)._asdict(),
@@ -91,7 +97,13 @@ def loo_approximate(
     True
     """
     request = Request(read)
-    statistic = Statistic(partial(_columns, log_p=log_p, log_q=log_q), _COLUMNS, Rules(drop_nan=request.drop_nan))
-    method = Method(statistic, importance_columns("psis_approximate") | {"pareto_k_posterior": pl.col("pareto_k_posterior")})
+    statistic = Statistic(
+        partial(_columns, log_p=log_p, log_q=log_q), _COLUMNS, Rules(drop_nan=request.drop_nan)
+    )
+    method = Method(
+        statistic,
+        importance_columns("psis_approximate")
+        | {"pareto_k_posterior": pl.col("pareto_k_posterior")},
+    )
     jobs = [_CorrectedJob(source, data, y) for source in open_sources(draws, request)]
     return run("loo_approximate", jobs, method, lazy=is_lazy(draws), executor=executor)

@@ -37,4 +37,13 @@ def cpo(
     request = Request(read)
     compute = partial(psis_columns, r_eff=checked_r_eff(r_eff), smoothing=False)
     statistic = Statistic(compute, PSIS_COLUMNS, Rules(drop_nan=request.drop_nan, marks="elpd"))
-    return score_draws("cpo", draws, request, Method(statistic, importance_columns("cpo")), group=group, data=data, y=y, executor=executor)
+    return score_draws(
+        "cpo",
+        draws,
+        request,
+        Method(statistic, importance_columns("cpo")),
+        group=group,
+        data=data,
+        y=y,
+        executor=executor,
+    )

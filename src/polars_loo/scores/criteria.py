@@ -24,7 +24,18 @@ from .reliability import Unreliable, verdict_columns
 from .waic import MAX_PENALTY
 
 _TERMS = ["looic", "p_loo", "waic", "p_waic", "lpml", "mean_deviance", "dic", "p_dic"]
-_TOTALS = ["looic", "looic_se", "p_loo", "waic", "waic_se", "p_waic", "dic", "p_dic", "dic_v", "p_v"]
+_TOTALS = [
+    "looic",
+    "looic_se",
+    "p_loo",
+    "waic",
+    "waic_se",
+    "p_waic",
+    "dic",
+    "p_dic",
+    "dic_v",
+    "p_v",
+]
 _TOTALS += ["mean_deviance", "lpml", "aic", "aicc", "bic", "n_params"]
 _COUNTS = ["n_unreliable_loo", "n_unreliable_waic"]
 
@@ -46,7 +57,10 @@ def _columns(block: Block, r_eff: float | None) -> Columns:
 def _number(given: Any, model: str, option: str) -> float | None:
     value = for_model(given, model)
     if value is not None and not (isinstance(value, Real) and math.isfinite(value)):
-        raise InputError(f"{option}= for model {model!r} is {value!r}. Give one number, or a dict of model → number.")
+        raise InputError(
+            f"{option}= for model {model!r} is {value!r}. Give one number, or a dict of model → "
+            "number."
+        )
     return None if value is None else float(value)
 
 
@@ -59,14 +73,24 @@ def _at_mean(given: Any, rows: pl.DataFrame, facts: Facts) -> pl.Series | None:
     if isinstance(given, str | pl.Expr):
         values = facts.column(rows, given, "log_lik_at_mean=")
     elif isinstance(given, pl.DataFrame):
-        name = next((name for name in ("log_lik_at_mean", "log_lik") if name in given.columns), None)
+        name = next(
+            (name for name in ("log_lik_at_mean", "log_lik") if name in given.columns), None
+        )
         if name is None:
-            raise InputError(f"The table in log_lik_at_mean= needs a column 'log_lik'; it has {listed(given.columns)}.")
-        values = Data(given, facts.source.key.names(), "log_lik_at_mean=").rows_for(rows["obs"])[name]
+            raise InputError(
+                "The table in log_lik_at_mean= needs a column 'log_lik'; it has "
+                f"{listed(given.columns)}."
+            )
+        values = Data(given, facts.source.key.names(), "log_lik_at_mean=").rows_for(rows["obs"])[
+            name
+        ]
     else:
         values = pl.Series(np.asarray(given, float).ravel())
     if len(values) != rows.height or not values.cast(pl.Float64).is_finite().fill_null(False).all():
-        raise InputError(f"log_lik_at_mean= needs a finite value for each of the {rows.height:,} observations of model {model!r}.")
+        raise InputError(
+            f"log_lik_at_mean= needs a finite value for each of the {rows.height:,} observations "
+            f"of model {model!r}."
+        )
     return values.cast(pl.Float64)
 
 
@@ -85,25 +109,37 @@ def _terms(rows: pl.DataFrame, at_mean: pl.Series | None) -> pl.DataFrame:
     )
 
 
-def _totals(terms: pl.DataFrame, scored: Scored, at_mean: Any, max_log_lik: Any, n_params: Any) -> dict[str, Any]:
+def _totals(
+    terms: pl.DataFrame, scored: Scored, at_mean: Any, max_log_lik: Any, n_params: Any
+) -> dict[str, Any]:
     model, n = terms["model"][0], terms.height
-    row: dict[str, Any] = {name: None if terms[name].has_nulls() else terms[name].sum() for name in _TERMS}
+    row: dict[str, Any] = {
+        name: None if terms[name].has_nulls() else terms[name].sum() for name in _TERMS
+    }
     for name in "looic", "waic":
         row[f"{name}_se"] = terms.select((pl.col(name).var() * n).sqrt()).item()
     if isinstance(total := for_model(at_mean, model), Real):
         row["p_dic"] = row["mean_deviance"] + 2 * float(total)
         row["dic"] = row["mean_deviance"] + row["p_dic"]
     if (row["p_dic"] or 0) < 0:
-        warn(f"Model {model!r} has a negative p_dic: its posterior mean fits badly, so its DIC means little. Use LOO.", ComparisonWarning)
+        warn(
+            f"Model {model!r} has a negative p_dic: its posterior mean fits badly, so its DIC "
+            "means little. Use LOO.",
+            ComparisonWarning,
+        )
     draws = scored.ledger.samples[model].draws
-    if draws.ordered and len(draws) > 1:  # Without labels, draws cannot be paired across observations.
+    if (
+        draws.ordered and len(draws) > 1
+    ):  # Without labels, draws cannot be paired across observations.
         row["p_v"] = 2 * float(scored.per_draw[model].var(ddof=1))
         row["dic_v"] = row["mean_deviance"] + row["p_v"]
     peak, d = _number(max_log_lik, model, "max_log_lik"), _number(n_params, model, "n_params")
     if peak is not None and d is not None:
         row |= {"aic": -2 * peak + 2 * d, "bic": -2 * peak + d * math.log(n)}
         row["aicc"] = row["aic"] + 2 * d * (d + 1) / (n - d - 1) if n > d + 1 else None
-    counts = zip(_COUNTS, [(~terms["reliable"]).sum(), (terms["p_waic"] > MAX_PENALTY).sum()], strict=True)
+    counts = zip(
+        _COUNTS, [(~terms["reliable"]).sum(), (terms["p_waic"] > MAX_PENALTY).sum()], strict=True
+    )
     return {**row, "model": model, "n_obs": n, "n_params": d, **dict(counts)}
 
 
@@ -150,11 +186,22 @@ def criteria(
     request = Request(read)
     sources = open_sources(draws, request)
     columns = ("elpd", "lpd", "verdict", "mean", "variance", "lpml")
-    statistic = Statistic(partial(_columns, r_eff=checked_r_eff(r_eff)), columns, Rules(drop_nan=request.drop_nan), per_draw=True)
-    schema = pl.Schema({"model": pl.String, "n_obs": pl.Int64} | dict.fromkeys(_TOTALS, pl.Float64) | dict.fromkeys(_COUNTS, pl.Int64))
+    statistic = Statistic(
+        partial(_columns, r_eff=checked_r_eff(r_eff)),
+        columns,
+        Rules(drop_nan=request.drop_nan),
+        per_draw=True,
+    )
+    schema = pl.Schema(
+        {"model": pl.String, "n_obs": pl.Int64}
+        | dict.fromkeys(_TOTALS, pl.Float64)
+        | dict.fromkeys(_COUNTS, pl.Int64)
+    )
     shares = ["model", "obs", *_TERMS]
     if pointwise:
-        schema = stack_models([_terms(empty_table(source, statistic), None)[shares] for source in sources]).schema
+        schema = stack_models(
+            [_terms(empty_table(source, statistic), None)[shares] for source in sources]
+        ).schema
 
     def tables(_: pl.Expr | None) -> Iterator[pl.DataFrame]:
         unreliable, results, seen = Unreliable(), [], []
@@ -165,7 +212,9 @@ def criteria(
                 totals = _totals(terms, scored, log_lik_at_mean, max_log_lik, n_params)
                 results.append(terms[shares] if pointwise else pl.DataFrame([totals], schema))
                 seen.append(totals["model"])
-        _check_names(seen, log_lik_at_mean=log_lik_at_mean, max_log_lik=max_log_lik, n_params=n_params)
+        _check_names(
+            seen, log_lik_at_mean=log_lik_at_mean, max_log_lik=max_log_lik, n_params=n_params
+        )
         unreliable.warn()
         yield stack_models(results)
 
@@ -175,7 +224,11 @@ def criteria(
 def _check_names(models: list[str], **inputs: Any) -> None:
     for option, given in inputs.items():
         if isinstance(given, dict) and (unknown := set(map(str, given)) - set(models)):
-            raise InputError(f"{option}= names {listed(sorted(unknown))}, but the models are {listed(models)}.")
+            raise InputError(
+                f"{option}= names {listed(sorted(unknown))}, but the models are {listed(models)}."
+            )
         shared = given is not None and not isinstance(given, dict | pl.DataFrame | pl.LazyFrame)
         if shared and len(models) > 1 and option != "n_params":
-            raise InputError(f"{option}= differs from model to model. Give a dict of model → value.")
+            raise InputError(
+                f"{option}= differs from model to model. Give a dict of model → value."
+            )

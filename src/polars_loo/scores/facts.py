@@ -38,24 +38,37 @@ class Facts:
     def has(self, name: str) -> bool:
         return name in self.source.extras or bool(self.data and name in self.data.schema)
 
-    def _holders(self, expr: pl.Expr, option: str, *, own_first: bool, read: bool = True) -> dict[str | None, Data]:
-        """The table that has an expression's columns: one for all models (None), or one for each."""
+    def _holders(
+        self, expr: pl.Expr, option: str, *, own_first: bool, read: bool = True
+    ) -> dict[str | None, Data]:
+        """The table with an expression's columns: one for all models (None), or one each."""
         roots = list(dict.fromkeys(expr.meta.root_names()))
         own = set(roots) <= set(self.source.extras)
         if self.data and set(roots) <= set(self.data.schema) and not (own and own_first):
             return {None: self.data}
         if not own:
-            known = dict.fromkeys([*self.source.key, *(self.data.schema if self.data else ()), *self.source.extras])
-            raise InputError(
-                f"{option} needs the column {listed(roots)}, but finds only {listed(known, most=12)}. "
-                "Pass data= with one row per observation and that column."
+            known = dict.fromkeys(
+                [*self.source.key, *(self.data.schema if self.data else ()), *self.source.extras]
             )
-        rows = self.source.lookup(roots) if read else pl.DataFrame(schema={**self.source.extras, "obs": pl.Null})
-        parts = rows.partition_by("model", as_dict=True) if "model" in rows.columns else {(None,): rows}
+            raise InputError(
+                f"{option} needs the column {listed(roots)}, but finds only "
+                f"{listed(known, most=12)}. Pass data= with one row per observation and that "
+                "column."
+            )
+        rows = (
+            self.source.lookup(roots)
+            if read
+            else pl.DataFrame(schema={**self.source.extras, "obs": pl.Null})
+        )
+        parts = (
+            rows.partition_by("model", as_dict=True) if "model" in rows.columns else {(None,): rows}
+        )
         return {model: Data(part, ["obs"], self.source.label) for (model,), part in parts.items()}
 
-    def column(self, table: pl.DataFrame, wanted: str | pl.Expr, option: str, *, own_first: bool = False) -> pl.Series:
-        """A column or an expression for the rows of a table with `model` and `obs`, sorted by model."""
+    def column(
+        self, table: pl.DataFrame, wanted: str | pl.Expr, option: str, *, own_first: bool = False
+    ) -> pl.Series:
+        """A column or an expression, for a table with `obs` that is sorted by `model`."""
         expr, key = col(wanted) if isinstance(wanted, str) else wanted, self.source.key.names()
         if (roots := set(expr.meta.root_names())) and roots <= set(key):
             return table.select(**key_parts(key)).select(expr).to_series()
@@ -63,7 +76,9 @@ class Facts:
         if None in holders:
             return holders[None].rows_for(table["obs"], expr).to_series()
         runs = table["model", "obs"].partition_by("model")
-        return pl.concat(holders[rows["model"][0]].rows_for(rows["obs"], expr).to_series() for rows in runs)
+        return pl.concat(
+            holders[rows["model"][0]].rows_for(rows["obs"], expr).to_series() for rows in runs
+        )
 
     def response(self, table: pl.DataFrame, y: str | pl.Expr | None) -> pl.Series | None:
         """`y` as modelled: by default the source's observed data, else the `y` of `data=`."""
@@ -74,9 +89,14 @@ class Facts:
     def responses(self, y: str | pl.Expr | None, verb: str) -> Responses:
         expr = pl.col("y") if y is None else col(y) if isinstance(y, str) else y
         found = {}
-        for model, data in self._holders(expr, f"plo.{verb}, for the observed response,", own_first=y is None).items():
+        for model, data in self._holders(
+            expr, f"plo.{verb}, for the observed response,", own_first=y is None
+        ).items():
             rows = data.table().select("obs", y=expr)
             if not (rows["y"].dtype.is_numeric() or rows["y"].dtype == pl.Boolean):
-                raise InputError(f"plo.{verb} needs a numeric response, and y is {rows['y'].dtype}. Code it as numbers.")
+                raise InputError(
+                    f"plo.{verb} needs a numeric response, and y is {rows['y'].dtype}. Code it as "
+                    "numbers."
+                )
             found[model] = Data(rows.cast({"y": pl.Float64}), ["obs"])
         return Responses(found)

@@ -57,7 +57,9 @@ def folds(
         )
     if (repeated := table[key].is_duplicated()).any():
         raise InputError(
-            f"The data has several rows for observation {listed(obs_of(table[key]).filter(repeated).head(1))}. Keep one, or name the key with obs=."
+            "The data has several rows for observation "
+            f"{listed(obs_of(table[key]).filter(repeated).head(1))}. Keep one, or name the key "
+            "with obs=."
         )
 
     def codes(columns: list[str]) -> Any:
@@ -67,7 +69,8 @@ def folds(
     count = int(unit.max()) + 1 if len(unit) else 0
     if not (isinstance(k, int | np.integer) and 2 <= k <= count):
         raise InputError(
-            f"k={k!r}: with {count:,} {'groups' if groups else 'observations'}, choose from 2 to {count:,} folds."
+            f"k={k!r}: with {count:,} {'groups' if groups else 'observations'}, choose from 2 to "
+            f"{count:,} folds."
         )
     order = np.random.default_rng(seed).permutation(count)
     if strata:
@@ -75,7 +78,8 @@ def folds(
         stratum[unit] = own
         if (stratum[unit] != own).any():
             raise InputError(
-                f"{listed(strata)} varies within a group. Stratify by something that whole groups share."
+                f"{listed(strata)} varies within a group. Stratify by something that whole groups "
+                "share."
             )
         order = order[np.argsort(stratum[order], kind="stable")]
     dealt = np.empty(count, np.int64)

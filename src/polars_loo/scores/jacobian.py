@@ -85,7 +85,8 @@ def jacobian(
             of_table[name] = expr
         else:
             raise InputError(
-                f"The column {listed(sorted(roots))} is neither in the table nor in data=. Pass data= with it."
+                f"The column {listed(sorted(roots))} is neither in the table nor in data=. Pass "
+                "data= with it."
             )
     known = None
     if data is not None and group is not None:
@@ -129,7 +130,11 @@ def jacobian(
             .then(found["y"])
             .otherwise(pl.col("y") if "y" in schema else None)
             .alias("y"),
-            *(pl.when(~chosen).then(pl.col(name)).alias(name) for name in _ON_THE_OLD_SCALE if name in schema and "crps" in schema),
+            *(
+                pl.when(~chosen).then(pl.col(name)).alias(name)
+                for name in _ON_THE_OLD_SCALE
+                if name in schema and "crps" in schema
+            ),
             pl.coalesce(before + added, before, added).alias(LOG_JACOBIAN),
         )
 
@@ -137,7 +142,8 @@ def jacobian(
         table = frame.collect()
         if unknown := set(names(models)) - set(table["model"].unique()):
             raise InputError(
-                f"models= names {listed(sorted(unknown))}, but the table has {listed(table['model'].unique().sort())}."
+                f"models= names {listed(sorted(unknown))}, but the table has "
+                f"{listed(table['model'].unique().sort())}."
             )
         yield convert(table)
 
@@ -155,12 +161,13 @@ def _check(table: pl.DataFrame, chosen: pl.Series, log_det: pl.Series, *, groupe
         and (chosen & table["target"].str.starts_with("group(")).any()
     ):
         raise InputError(
-            "These rows are groups, whose Jacobian is a sum. Pass data= and the same group= as to plo.loo."
+            "These rows are groups, whose Jacobian is a sum. Pass data= and the same group= as to "
+            "plo.loo."
         )
     if len(
         odd := table["obs"].filter(chosen & ~log_det.is_finite().fill_null(False)).unique().sort()
     ):
         raise InputError(
-            f"log_det is not finite for observation {listed(odd, len(odd))}. Check whether it is written "
-            "in terms of the original response or of the transformed one."
+            f"log_det is not finite for observation {listed(odd, len(odd))}. Check whether it is "
+            "written in terms of the original response or of the transformed one."
         )

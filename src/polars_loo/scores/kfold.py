@@ -67,7 +67,8 @@ def held_out_method(
 def kfold_target(obs: pl.Series, fold: pl.Series) -> str:
     """Names a split, whatever its folds are called and however its rows are ordered."""
     rows = pl.DataFrame({"obs": obs, "fold": fold}).sort("obs").with_row_index()
-    return f"kfold({fold.n_unique()}; {digest(rows.select('index', first=pl.col('index').min().over('fold')))})"
+    firsts = rows.select("index", first=pl.col("index").min().over("fold"))
+    return f"kfold({fold.n_unique()}; {digest(firsts)})"
 
 
 class FoldJob(Job):
@@ -77,8 +78,8 @@ class FoldJob(Job):
         super().__init__(source, data, y)
         if folds is None and not ("fold" in source.key or self.facts.has("fold")):
             raise InputError(
-                f"{source.label} has no column 'fold'. Pass folds=, the frame from plo.folds or the "
-                "name of a column, so that models are only compared on the same folds."
+                f"{source.label} has no column 'fold'. Pass folds=, the frame from plo.folds or "
+                "the name of a column, so that models are only compared on the same folds."
             )
         self._column = folds if isinstance(folds, str) else "fold"
         self._folds = (
@@ -114,8 +115,9 @@ class FoldJob(Job):
         if odd.height:
             model, key, label, count = odd["model", "obs", "fold", "n_draws"].row(0)
             raise InputError(
-                f"Model {model!r}, fold {shown(label)}: observation {shown(key)}, with {count:,} draws, does not "
-                "have the same draws as the rest of its fold. Restore the missing rows, and check the folds."
+                f"Model {model!r}, fold {shown(label)}: observation {shown(key)}, with {count:,} "
+                "draws, does not have the same draws as the rest of its fold. Restore the missing "
+                "rows, and check the folds."
             )
         targets = {
             model: kfold_target(rows["obs"], rows["fold"])
@@ -138,8 +140,9 @@ class FoldJob(Job):
             )
             if left.height:
                 raise InputError(
-                    f"Model {model!r} has no held-out draws for observation {listed(left['obs'], left.height)} "
-                    f"(fold {listed(left['fold'].unique().sort())}). Add the draws of every fold."
+                    f"Model {model!r} has no held-out draws for observation "
+                    f"{listed(left['obs'], left.height)} (fold "
+                    f"{listed(left['fold'].unique().sort())}). Add the draws of every fold."
                 )
 
 

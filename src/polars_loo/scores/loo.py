@@ -35,16 +35,27 @@ def checked_r_eff(r_eff: Any) -> float | None:
     return float(r_eff)
 
 
-def psis_columns(block: Block, r_eff: float | None, *, smoothing: bool = True, weights: NDArray[np.float64] | None = None) -> Columns:
+def psis_columns(
+    block: Block,
+    r_eff: float | None,
+    *,
+    smoothing: bool = True,
+    weights: NDArray[np.float64] | None = None,
+) -> Columns:
     from ..kernels import psis
 
     if r_eff is None and not block.draws.ordered:
         r_eff = 1.0
     log_lik, count = block.values["log_lik"], len(block.draws)
-    result = psis.loo(log_lik, block.draws.chain_lengths, r_eff, smoothing=smoothing, weights=weights)
+    result = psis.loo(
+        log_lik, block.draws.chain_lengths, r_eff, smoothing=smoothing, weights=weights
+    )
     # Raw ratios have infinite variance from k = 0.5.
     threshold = min(k_threshold(count), 1.0 if smoothing else 0.5)
-    return {**result._asdict(), "verdict": verdict(result.pareto_k, result.outcome, count, threshold)}
+    return {
+        **result._asdict(),
+        "verdict": verdict(result.pareto_k, result.outcome, count, threshold),
+    }
 
 
 def importance_columns(method: str) -> dict[str, pl.Expr]:

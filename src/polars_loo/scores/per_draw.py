@@ -17,7 +17,11 @@ def for_model(given: Any, model: str) -> Any:
     if isinstance(given, pl.DataFrame) and "model" in given.columns:
         own = given.filter(pl.col("model").cast(pl.String) == model)
         return own if own.height else None
-    return {str(name): value for name, value in given.items()}.get(model) if isinstance(given, dict) else given
+    return (
+        {str(name): value for name, value in given.items()}.get(model)
+        if isinstance(given, dict)
+        else given
+    )
 
 
 def per_draw(given: Any, model: str, draws: Draws, option: str) -> NDArray[np.float64] | None:
@@ -33,18 +37,28 @@ def per_draw(given: Any, model: str, draws: Draws, option: str) -> NDArray[np.fl
         fits = values.ndim == 1 or values.shape[:1] == draws.chain_lengths.shape
         return values.ravel() if values.size == len(draws) and fits else None
     if not {"draw", option} <= set(given.columns):
-        raise InputError(f"The table in {option}= needs the columns 'draw' and {option!r}; it has {listed(given.columns)}.")
+        raise InputError(
+            f"The table in {option}= needs the columns 'draw' and {option!r}; it has "
+            f"{listed(given.columns)}."
+        )
     ids = Draws.of(given.get_column("chain", default=None), given["draw"])
     if ids.repeated is not None:
-        raise InputError(f"{option}= has {ids.describe(ids.repeated)} twice. Keep one row per draw.")
+        raise InputError(
+            f"{option}= has {ids.describe(ids.repeated)} twice. Keep one row per draw."
+        )
     if ids.ids.schema != draws.ids.schema:
         return None
-    matched = draws.ids.join(ids.ids.with_columns(given[option].alias("value")), on=["chain", "draw"], maintain_order="left")
+    matched = draws.ids.join(
+        ids.ids.with_columns(given[option].alias("value")),
+        on=["chain", "draw"],
+        maintain_order="left",
+    )
     return matched["value"].cast(pl.Float64).to_numpy() if matched.height == len(draws) else None
 
 
 def unmatched_draws(option: str, model: str, draws: Draws) -> InputError:
     return InputError(
-        f"{option}= does not have a value for each of the {len(draws):,} draws of model {model!r}. Give "
-        "an array shaped (chain, draw), or a table whose chain and draw are labelled like the draws'."
+        f"{option}= does not have a value for each of the {len(draws):,} draws of model "
+        f"{model!r}. Give an array shaped (chain, draw), or a table whose chain and draw are "
+        "labelled like the draws'."
     )

@@ -117,7 +117,9 @@ def run(
                 cleanup.callback(job.source.close)
             plans = [job.planned(method.statistic, executor) for job in wanted]
             sources = [source for source, _ in plans]
-            results = cleanup.enter_context(closing(score(sources, [own for _, own in plans], executor)))
+            results = cleanup.enter_context(
+                closing(score(sources, [own for _, own in plans], executor))
+            )
             for job, source, scored in zip(wanted, sources, results, strict=True):
                 table = job.finish(source, scored, method)
                 source.close()

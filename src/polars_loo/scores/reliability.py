@@ -58,7 +58,8 @@ class Unreliable:
         if self._flagged:
             warn(
                 f"{self._flagged:,} of {counted(self._rows, 'estimate')} cannot be trusted "
-                f"({', '.join(map(str, self._causes))}), in model {listed(self._models)}. See them with "
-                '.filter(~pl.col("reliable")); draw more, or repair them with plo.moment_match or plo.reloo.',
+                f"({', '.join(map(str, self._causes))}), in model {listed(self._models)}. See "
+                'them with .filter(~pl.col("reliable")); draw more, or repair them with '
+                "plo.moment_match or plo.reloo.",
                 ReliabilityWarning,
             )

@@ -20,7 +20,16 @@ from .waic import waic_method
 
 
 class _SampleJob(Job):
-    def __init__(self, source: Source, data: Any, y: str | pl.Expr | None, request: Request, n: int, approximation: Any, seed: int) -> None:
+    def __init__(
+        self,
+        source: Source,
+        data: Any,
+        y: str | pl.Expr | None,
+        request: Request,
+        n: int,
+        approximation: Any,
+        seed: int,
+    ) -> None:
         super().__init__(source, data, y)
         self._request, self._n, self._given, self._seed = request, n, approximation, seed
 
@@ -41,31 +50,52 @@ class _SampleJob(Job):
         if isinstance(given, str | pl.Expr):
             return self.facts.column(rows, given, "approximation=")
         if isinstance(given, pl.DataFrame) and "elpd" in given.columns:
-            return Data(given, self.source.key.names(), "approximation=").rows_for(rows["obs"])["elpd"]
+            return Data(given, self.source.key.names(), "approximation=").rows_for(rows["obs"])[
+                "elpd"
+            ]
         (source,) = open_sources({model: given}, self._request)
-        return Data(self._lpd(source, executor), ["obs"], "approximation=").rows_for(rows["obs"])[APPROXIMATION]
+        return Data(self._lpd(source, executor), ["obs"], "approximation=").rows_for(rows["obs"])[
+            APPROXIMATION
+        ]
 
     def planned(self, statistic: Statistic, executor: Executor | None) -> tuple[Source, Statistic]:
         source = self.source
         if self._given is not None and isinstance(source, Grid):
-            everything = obs_of(source.keys).to_frame().select(model=pl.lit(source.model), obs="obs")
+            everything = (
+                obs_of(source.keys).to_frame().select(model=pl.lit(source.model), obs="obs")
+            )
         else:
             everything = self._lpd(source, executor)
         tables = []
         for rows in everything.partition_by("model"):
             if self._given is not None:
-                rows = rows.with_columns(self._approximate(rows, executor).cast(pl.Float64).alias(APPROXIMATION))
+                rows = rows.with_columns(
+                    self._approximate(rows, executor).cast(pl.Float64).alias(APPROXIMATION)
+                )
             if len(odd := rows["obs"].filter(~rows[APPROXIMATION].is_finite().fill_null(False))):
-                raise InputError(f"approximation= is not finite for observation {listed(odd, len(odd))}. Give each a value.")
+                raise InputError(
+                    f"approximation= is not finite for observation {listed(odd, len(odd))}. Give "
+                    "each a value."
+                )
             # Positions in key order, so that models with the same keys get the same sample.
-            picked = np.random.default_rng(self._seed).choice(rows.height, min(self._n, rows.height), replace=False)
-            tables.append(rows.with_columns(sampled=(pl.col("obs").rank("ordinal") - 1).is_in(picked.tolist())))
+            picked = np.random.default_rng(self._seed).choice(
+                rows.height, min(self._n, rows.height), replace=False
+            )
+            tables.append(
+                rows.with_columns(
+                    sampled=(pl.col("obs").rank("ordinal") - 1).is_in(picked.tolist())
+                )
+            )
         plan = pl.concat(tables) if tables else everything.with_columns(sampled=False)
         wanted = plan.filter("sampled")["obs"].unique()
-        return source.restrict(pl.col("obs").is_in(wanted.implode())).replace(learned={"plan": plan}), statistic
+        return source.restrict(pl.col("obs").is_in(wanted.implode())).replace(
+            learned={"plan": plan}
+        ), statistic
 
     def finish(self, source: Source, scored: Scored, method: Method) -> pl.DataFrame:
-        nothing = scored.table.select("model", "obs", pl.col("elpd").alias(APPROXIMATION), sampled=pl.col("elpd").is_null())
+        nothing = scored.table.select(
+            "model", "obs", pl.col("elpd").alias(APPROXIMATION), sampled=pl.col("elpd").is_null()
+        )
         plan = source.learned.get("plan", nothing)
         exact = scored.table.with_columns(sampled=True)
         table = plan.join(exact, on=["model", "obs", "sampled"], how="left", maintain_order="left")
@@ -73,11 +103,15 @@ class _SampleJob(Job):
         columns = {
             **method.columns,
             "elpd": pl.coalesce("elpd", APPROXIMATION),
-            "method": pl.when(sampled).then(method.columns["method"]).otherwise(pl.lit(NOT_SAMPLED)),
+            "method": pl.when(sampled)
+            .then(method.columns["method"])
+            .otherwise(pl.lit(NOT_SAMPLED)),
             "reliable": method.columns["reliable"].fill_null(True),
             APPROXIMATION: pl.col(APPROXIMATION),
         }
-        return super().finish(source, scored._replace(table=table), replace(method, columns=columns))
+        return super().finish(
+            source, scored._replace(table=table), replace(method, columns=columns)
+        )
 
 
 def loo_subsample(
@@ -127,5 +161,14 @@ def loo_subsample(
         raise InputError(f"n={n!r}: a sample needs 2 observations or more.")
     request = Request(read)
     shared = int(np.random.default_rng(seed).integers(2**63))
-    jobs = [_SampleJob(source, data, y, request, int(n), approximation, shared) for source in open_sources(draws, request)]
-    return run("loo_subsample", jobs, psis_method(r_eff, drop_nan=request.drop_nan), lazy=is_lazy(draws), executor=executor)
+    jobs = [
+        _SampleJob(source, data, y, request, int(n), approximation, shared)
+        for source in open_sources(draws, request)
+    ]
+    return run(
+        "loo_subsample",
+        jobs,
+        psis_method(r_eff, drop_nan=request.drop_nan),
+        lazy=is_lazy(draws),
+        executor=executor,
+    )

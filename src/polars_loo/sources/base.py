@@ -20,7 +20,8 @@ def check_draw_count(count: int, owner: str) -> None:
     if count > MAX_DRAWS:
         raise InputError(
             f"{owner} has more than {MAX_DRAWS:,} draws per observation, which is the limit. "
-            "Check that the key and the draw are the right columns or dimensions, or thin the draws."
+            "Check that the key and the draw are the right columns or dimensions, or thin the "
+            "draws."
         )
 
 
@@ -124,7 +125,7 @@ class Source(ABC):
     extras: pl.Schema = field(default_factory=pl.Schema)
     """What `lookup` can tell of each observation; the observed response is `y`."""
     by_observation: bool = True
-    """Whether blocks may hold all draws of their observations. If they do not, it only costs time."""
+    """Whether blocks may hold all draws of their observations. A wrong guess only costs time."""
     keeps_order: bool = False
     """Whether results follow the source's order of observations, instead of being sorted."""
     restricted: bool = False
@@ -205,10 +206,15 @@ class Grid(BlockSource):
         rows = np.arange(self.keys.height) if self.chosen is None else self.chosen
         for run in np.split(rows, np.flatnonzero(np.diff(rows) > 8) + 1) if len(rows) else []:
             stop = int(run[-1]) + 1
-            yield from (partial(self._load, i, min(i + step, stop)) for i in range(run[0], stop, step))
+            yield from (
+                partial(self._load, i, min(i + step, stop)) for i in range(run[0], stop, step)
+            )
 
     def _load(self, start: int, stop: int) -> list[Block]:
-        keys, values = self.keys.slice(start, stop - start), self.read(self.first + start, self.first + stop)
+        keys, values = (
+            self.keys.slice(start, stop - start),
+            self.read(self.first + start, self.first + stop),
+        )
         if self.chosen is not None:
             rows = self.chosen[slice(*np.searchsorted(self.chosen, [start, stop]))] - start
             keys, values = keys[rows], {name: array[rows] for name, array in values.items()}

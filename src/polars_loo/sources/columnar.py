@@ -90,8 +90,9 @@ def _common_schema(parts: Sequence[Part]) -> pl.Schema:
         other = part.frame.collect_schema()
         if differing := set(schema) ^ set(other):
             raise InputError(
-                f"Only one of {parts[0].path} and {part.path} has the column {listed(sorted(differing))}. "
-                "If they are different models, pass a dict or model=plo.FILE."
+                f"Only one of {parts[0].path} and {part.path} has the column "
+                f"{listed(sorted(differing))}. If they are different models, pass a dict or "
+                "model=plo.FILE."
             )
         for name, dtype in other.items():
             if isinstance(dtype, pl.List | pl.Array) and dtype != schema[name]:

@@ -42,15 +42,16 @@ class Function:
                 result = self.function(rows, *self.arguments)
         except Exception as error:
             error.add_note(
-                f"While computing observation {listed(obs_of(rows[self.key]), rows.height, most=3)}."
+                "While computing observation "
+                f"{listed(obs_of(rows[self.key]), rows.height, most=3)}."
             )
             raise
         values, _ = arrange(result, self.dims, self.n_chains, f"{owner}: the function's result")
         if values.shape[:-2] != (rows.height,):
             raise InputError(
                 f"{owner}: given {rows.height} rows of data, the function returned shape "
-                f"{tuple(result.shape)}. Return one value per draw for each row given, and say with "
-                "dims= which axis is which."
+                f"{tuple(result.shape)}. Return one value per draw for each row given, and say "
+                "with dims= which axis is which."
             )
         return values
 
@@ -98,7 +99,8 @@ def from_function(
     key = names(obs) or ["obs"]
     if missing := [name for name in key if name not in table.columns]:
         raise InputError(
-            f"The data has no column {listed(missing)}, which obs= names; it has {listed(table.columns)}."
+            f"The data has no column {listed(missing)}, which obs= names; it has "
+            f"{listed(table.columns)}."
         )
     if table.is_empty():
         raise InputError("The data is empty. Give it one row per observation.")
@@ -108,8 +110,8 @@ def from_function(
     )
     if faulty.any():
         raise InputError(
-            f"The data's key {listed(obs_of(table[key].filter(faulty)).head(1))} is null or repeated. "
-            "Give it one row per observation, or name the key with obs=."
+            f"The data's key {listed(obs_of(table[key].filter(faulty)).head(1))} is null or "
+            "repeated. Give it one row per observation, or name the key with obs=."
         )
     return Function(function, table, arguments, key, dims, n_chains, thread_safe)
 

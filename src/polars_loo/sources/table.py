@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -70,8 +70,9 @@ class Table(Source):
         for name in self.columns.labels:
             if batch[name].has_nulls():
                 raise InputError(
-                    f"{owner}: column {name!r} is null in row {row + batch[name].is_null().arg_true()[0]:,} "
-                    "(counting from 0). Fill it in, or drop such rows."
+                    f"{owner}: column {name!r} is null in row "
+                    f"{row + batch[name].is_null().arg_true()[0]:,} (counting from 0). Fill it "
+                    "in, or drop such rows."
                 )
         if (draw := self.columns.draw) and batch[draw].dtype in (pl.String, pl.Categorical):
             numbers = batch[draw].cast(pl.String).cast(pl.Int64, strict=False)
@@ -84,7 +85,8 @@ class Table(Source):
             if len(models) > 1:
                 raise InputError(
                     f"{owner} was given as the one model {self.model!r}, but its column "
-                    f"{self.columns.model!r} holds {listed(sorted(models))}. Pass it without a name."
+                    f"{self.columns.model!r} holds {listed(sorted(models))}. Pass it without a "
+                    "name."
                 )
         return batch
 
@@ -98,8 +100,9 @@ class Table(Source):
         twice = held.filter(held[labels].is_duplicated()).sort(list(map(col, labels)))
         if twice.height:
             raise InputError(
-                f"{listed(self.parts[i].path for i in twice[PRIVATE][:2])} hold the same observations. "
-                "If they are models, pass a dict or model=plo.FILE; if chains, add a chain column."
+                f"{listed(self.parts[i].path for i in twice[PRIVATE][:2])} hold the same "
+                "observations. If they are models, pass a dict or model=plo.FILE; if chains, add "
+                "a chain column."
             )
 
     def _distinct(self, columns: Sequence[pl.Expr], *, per_part: bool = False) -> pl.DataFrame:
@@ -140,7 +143,8 @@ class Table(Source):
         if varying.height:
             raise InputError(
                 f"{self.label}: {listed(columns)} must have one value per observation, but varies "
-                f"within observation {listed(varying['obs'].sort()[:1])}. Correct, rename or drop it."
+                f"within observation {listed(varying['obs'].sort()[:1])}. Correct, rename or drop "
+                "it."
             )
         return rows
 
@@ -155,7 +159,7 @@ class Table(Source):
         if self.unread is not None:
             return self
         roots, taken = predicate.meta.root_names(), set(self.schema)
-        made = {"obs": as_obs(self.key)} | {"model": model for model in self._model()}
+        made = {expr.meta.output_name(): expr for expr in [as_obs(self.key), *self._model()]}
         made = {name: expr for name, expr in made.items() if name in roots}
         if any(
             name in taken and not expr.meta.undo_aliases().meta.eq(pl.col(name))
@@ -210,7 +214,7 @@ def _filtered(
     return (frame.with_columns(derived) if derived else frame).filter(predicate)
 
 
-def _narrowed(part: Part, keep: Callable[..., pl.DataFrame]) -> Part:
+def _narrowed(part: Part, keep: Callable[..., Any]) -> Part:
     read = partial(_read_narrowed, part.read, keep) if part.read else None
     return Part(keep(part.frame), part.path, read)
 

@@ -1,0 +1,63 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint docs test-bounds test-pymc test-install bench
+
+$(BIN)/polars-loo:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet -e .
+
+.venv/dev: pyproject.toml | $(BIN)/polars-loo
+	$(BIN)/python -m pip install --quiet -e ".[dev]"
+	touch $@
+
+build/sleepstudy.parquet: | $(BIN)/polars-loo
+	mkdir -p build
+	$(BIN)/python -c "import polars_loo as plo; plo.example('sleepstudy').write_parquet('$@')"
+
+demo: build/sleepstudy.parquet | $(BIN)/polars-loo
+	$(BIN)/polars-loo compare $<
+
+test: .venv/dev
+	$(BIN)/pytest -q
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: .venv/dev
+	$(BIN)/mkdocs build --strict
+
+test-bounds: .venv/dev
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q -k "not other_processors" \
+		tests/test_kernels.py tests/test_awkward.py tests/test_layouts.py tests/test_checks.py
+
+# PyMC 6 and ArviZ 1 need Python 3.12, and ArviZ's two lines cannot share an environment.
+PYTHON312 ?= python3.12
+
+.venv-pymc/ready: pyproject.toml
+	$(PYTHON312) -m venv --clear .venv-pymc
+	.venv-pymc/bin/python -m pip install --quiet -e ".[pymc]" pytest hypothesis
+	touch $@
+
+test-pymc: .venv-pymc/ready
+	REQUIRE_PYMC=1 .venv-pymc/bin/pytest -q tests/test_pymc.py
+
+test-install: .venv/dev
+	$(BIN)/python .ci/check_install.py
+
+.venv-arviz0/ready:
+	$(PYTHON) -m venv --clear .venv-arviz0
+	.venv-arviz0/bin/python -m pip install --quiet arviz==0.23.4
+	touch $@
+
+.venv-arviz1/ready:
+	$(PYTHON312) -m venv --clear .venv-arviz1
+	.venv-arviz1/bin/python -m pip install --quiet "arviz>=1,<2"
+	touch $@
+
+# `make bench ONLY="headline memory"` runs some of the benchmarks.
+bench: .venv/dev .venv-arviz0/ready .venv-arviz1/ready
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python benchmarks/run.py $(ONLY)

@@ -1,0 +1,75 @@
+"""Whole processes: the import, the command on a small job, and the first run ever."""
+
+import compileall
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from common import PEERS, best_time, duration, print_table, verdict
+
+import polars_loo as plo
+
+ARVIZ = """
+import sys, arviz as az, numpy as np
+def fit(x):
+    return az.from_dict({"posterior": {"mu": x[..., 0]}, "log_likelihood": {"y": x}})
+print(az.compare({path: fit(np.load(path)) for path in sys.argv[1:]}))
+"""
+
+
+def process(*command, **environment):
+    return lambda: subprocess.run(
+        command, check=True, capture_output=True, text=True, env=os.environ | environment
+    )
+
+
+def main(folder):
+    compileall.compile_dir(Path(plo.__file__).parent, quiet=1)
+    for (model,), rows in plo.example("eight_schools").group_by("model"):
+        rows.drop("model").write_parquet(folder / f"{model}.parquet")
+        np.save(folder / model, rows["log_lik"].to_numpy().reshape(8, 4, 1000).transpose(1, 2, 0))
+    command = Path(sys.executable).with_name("polars-loo"), "compare", *folder.glob("*.parquet")
+    polars, ours = (
+        best_time(process(sys.executable, "-c", f"import {name}"))[0]
+        for name in ("polars", "polars_loo")
+    )
+    cache = {"NUMBA_CACHE_DIR": str(folder / "cache")}
+    start = time.perf_counter()
+    assert "compiling" in process(*command, **cache)().stderr
+    first = time.perf_counter() - start
+    warm = best_time(process(*command, **cache), seconds=6)[0]
+    theirs = best_time(process(PEERS["ArviZ 1"][0], "-c", ARVIZ, *folder.glob("*.npy")), seconds=6)[
+        0
+    ]
+    print_table(
+        ["Process", "Time", "Against", "Target"],
+        [
+            (
+                "`import polars_loo`",
+                duration(ours),
+                f"{ours / polars:.2f}× `import polars`",
+                verdict(ours / polars, 2, at_most=True),
+            ),
+            (
+                "`polars-loo compare`, eight schools",
+                duration(warm),
+                f"{theirs / warm:.1f}× faster than an ArviZ 1 script",
+                verdict(theirs / warm, 3),
+            ),
+            (
+                "compiling, the first time ever",
+                duration(first - warm),
+                "",
+                "under 10 s" + " **missed**" * (first - warm >= 10),
+            ),
+        ],
+    )
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as temporary:
+        main(Path(temporary))
