@@ -7,10 +7,10 @@ import polars as pl
 
 from ..schema import col
 from .batches import naming
+from .cell_frames import CellFrames
 from .columnar import IPC, open_columnar
 from .columns import label_columns
 from .files import open_text, reader_of
-from .long_text import scan_text
 from .paths import partitions
 from .request import Request
 from .stan_config import Chain, is_stan
@@ -54,5 +54,5 @@ class Contents:
         if len(head.names) > 100:  # Too wide for Polars to be quick.
             rows = filter(head.is_row, head.body())
             return frozenset(head.cells(line)[position].strip() for line in rows)
-        found = scan_text(head).select(col(name).unique()).collect()
-        return frozenset(found.to_series().drop_nulls())
+        pieces = (piece.select(col(name).unique()).collect() for piece in CellFrames(head).pieces())
+        return frozenset(cell for found in pieces for cell in found.to_series().drop_nulls())

@@ -1,6 +1,7 @@
 """Text files with a row per draw of an observation."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import polars as pl
@@ -8,15 +9,17 @@ import polars as pl
 from ..errors import InputError, listed
 from ..schema import PRIVATE, col
 from .base import Source
+from .batches import own_copy
+from .cell_frames import CellFrames, Kind, columns_of
 from .cells import as_float, is_missing, no_label, not_a_number, tidy
-from .columns import ROW_NAMES, SPELLINGS, find_column, label_columns, resolve_columns
+from .columns import SPELLINGS, find_column, label_columns, resolve_columns
 from .frames import open_table
-from .paths import label_of, partitions
+from .paths import label_of
 from .request import Request
 from .rows import batches
 from .stacked import name_and_value
 from .table import Part
-from .text import Head, Line, decoded, no_rows, split
+from .text import Head, Line, decoded, split
 
 
 class _Roles(NamedTuple):
@@ -30,18 +33,19 @@ class _Roles(NamedTuple):
 class _Survey(NamedTuple):
     """What one pass over a file has shown."""
 
-    frame: pl.LazyFrame
+    clean: bool
+    """Whether Polars can parse its labels and values as they are."""
     labels: dict[str, pl.Series]
     """The distinct cells of each label column."""
-    types: dict[str, set[type[pl.DataType]]]
+    types: dict[str, set[Kind]]
     """For the other columns, the types that all cells fit."""
 
 
 def open_long_text(heads: Sequence[Head], request: Request) -> Source:
     """One pass checks the cells and settles the types, which a sample could get wrong."""
-    label, columns = label_of([head.path for head in heads]), _columns(heads[0])
+    label, columns = label_of([head.path for head in heads]), columns_of(heads[0])
     for head in heads[1:]:
-        if differing := set(columns) ^ set(_columns(head)):
+        if differing := set(columns) ^ set(columns_of(head)):
             raise InputError(
                 f"Only one of {heads[0].label} and {head.label} has the column "
                 f"{listed(sorted(differing))}. If they are different models, pass a dict or "
@@ -49,20 +53,27 @@ def open_long_text(heads: Sequence[Head], request: Request) -> Source:
             )
     roles = _roles(columns, request, label)
     surveys = {head: _survey(head, roles) for head in heads}
-    schema = pl.Schema({name: _type_of(name, roles, surveys) for name in columns})
-    parts = [
-        Part(survey.frame.select(_typed(col(n), t, head) for n, t in schema.items()), head.label)
-        for head, survey in surveys.items()
-    ]
-    return open_table(parts, schema, request, label)
+    types = {name: _type_of(name, roles, surveys) for name in columns}
+    parts = [_part(head, survey, roles, types) for head, survey in surveys.items()]
+    return open_table(parts, pl.Schema(types), request, label)
 
 
-def _columns(head: Head) -> list[str]:
-    named = [name for name in head.names if not ROW_NAMES.fullmatch(name)]
-    if len(set(named)) < len(named):
-        twice = next(name for name in named if named.count(name) > 1)
-        raise InputError(f"{head.label} has the column {twice!r} twice. Rename or drop one.")
-    return list(dict.fromkeys([*named, *partitions(head.path)]))
+def _part(head: Head, survey: _Survey, roles: _Roles, types: dict[str, Kind]) -> Part:
+    direct = {}
+    if survey.clean:
+        plain = [
+            n for n, c in survey.labels.items() if not c.cast(types[n], strict=False).has_nulls()
+        ]
+        direct = {name: types[name] for name in (*roles.values, *plain) if name in head.names}
+    frames = CellFrames(head, direct if survey.clean else None)
+    typed = {n: col(n) if n in direct else _typed(col(n), t, head) for n, t in types.items()}
+    return Part(frames.whole().select(typed.values()), head.label, partial(_read, frames, typed))
+
+
+def _read(
+    frames: CellFrames, typed: dict[str, pl.Expr], columns: list[str]
+) -> Iterator[pl.DataFrame]:
+    return (piece.select(typed[name] for name in columns).collect() for piece in frames.pieces())
 
 
 def _roles(columns: list[str], request: Request, owner: str) -> _Roles:
@@ -78,56 +89,43 @@ def _roles(columns: list[str], request: Request, owner: str) -> _Roles:
     return _Roles(values, labels, own.get("model"), own.get("draw"))
 
 
-def scan_text(head: Head, *, untidy: Sequence[str] | None = None) -> pl.LazyFrame:
-    """The columns as text, with only the `untidy` ones tidied; by default all, and the rows too."""
-    if not head.first_row:
-        raise no_rows(head)
-    # One column more than the header has shows the lines that are too long.
-    fields = [str(i) for i in range(len(head.names) + 1)]
-    frame = pl.scan_csv(
-        head.path.absolute(),
-        glob=False,
-        has_header=False,
-        skip_lines=head.header.number,
-        schema=dict.fromkeys(fields, pl.String),
-        separator=head.separator,
-        eol_char="\r" if head.header.text.endswith(b"\r") else "\n",
-        missing_columns="insert",
-        extra_columns="ignore",
-        truncate_ragged_lines=True,
-    )
-    cells = {
-        name: pl.col(str(head.names.index(name))) for name in _columns(head) if name in head.names
-    }
-    if untidy is None:
-        frame = frame.select(tidy(pl.col(field)).alias(field) for field in fields)
-        short = pl.any_horizontal(cell.is_null() for cell in cells.values())
-        comment = pl.col("0").str.starts_with("#").fill_null(False) & short
-        frame = frame.filter(~comment & pl.any_horizontal(pl.all().is_not_null()))
-    cells |= {name: tidy(cells[name]) for name in untidy or () if name in cells}
-    constants = {name: pl.lit(text) for name, text in partitions(head.path).items()}
-    named = (cell.alias(name) for name, cell in (constants | cells).items())
-    return frame.select(*named, pl.col(fields[-1]).alias(PRIVATE))
-
-
 def _survey(head: Head, roles: _Roles) -> _Survey:
     """Tidying every cell is slow, so the file is first taken as it is."""
-    others = [name for name in _columns(head) if name not in (*roles.labels, *roles.values)]
-    for frame in scan_text(head, untidy=others), scan_text(head):
-        facts = [pl.col(PRIVATE).is_null().all()]
-        facts += [col(name).unique().implode() for name in roles.labels]
-        facts += [_are_numbers(col(name), head).alias(name) for name in roles.values]
-        facts += [_fits(col(name), head).alias(name) for name in others]
+    reason = "a line does not fit the header"
+    for clean in [False] if head.decimal_comma else [True, False]:
         try:
-            found = frame.select(facts).collect(engine="streaming")
+            if survey := _surveyed(head, roles, clean=clean):
+                return survey
         except (pl.exceptions.PolarsError, OSError) as error:
-            raise _fault(head, roles, str(error).strip().partition("\n")[0]) from error
-        labels = {name: found[name][0] for name in roles.labels}
-        if all(found[name][0] for name in (PRIVATE, *roles.values)) and all(
-            _are_labels(cells, head, numbers=name == roles.draw) for name, cells in labels.items()
-        ):
-            return _Survey(frame, labels, {name: _fitting(found[name]) for name in others})
-    raise _fault(head, roles, "a line does not fit the header")
+            reason = str(error).strip().partition("\n")[0]
+    raise _fault(head, roles, reason)
+
+
+def _surveyed(head: Head, roles: _Roles, *, clean: bool) -> _Survey | None:
+    """None if a cell that is needed cannot be used."""
+    others = [name for name in columns_of(head) if name not in (*roles.labels, *roles.values)]
+    direct: dict[str, Kind] = dict.fromkeys(roles.labels, pl.String)
+    direct |= dict.fromkeys(roles.values, pl.Float64)
+    facts = [pl.col(PRIVATE).is_null().all()]
+    facts += [
+        (col(n).null_count() == 0) if clean else _are_numbers(col(n), head).alias(n)
+        for n in roles.values
+    ]
+    facts += [col(name).unique().implode() for name in roles.labels]
+    facts += [_fits(col(name), head).alias(name) for name in others]
+    seen: dict[str, pl.Series] = {}
+    types = {name: {pl.Int64, pl.Float64, pl.String} for name in others}
+    for piece in CellFrames(head, direct if clean else None).pieces():
+        found = piece.select(facts).collect()
+        if not all(found[name][0] for name in (PRIVATE, *roles.values)):
+            return None
+        for name in roles.labels:
+            if not _are_labels(cells := found[name][0], head, numbers=name == roles.draw):
+                return None
+            cells = own_copy(cells)
+            seen[name] = seen[name].append(cells).unique() if name in seen else cells
+        types = {name: kinds & _fitting(found[name]) for name, kinds in types.items()}
+    return _Survey(clean, seen, types)
 
 
 def _number(cells: pl.Expr, head: Head) -> pl.Expr:
@@ -154,12 +152,12 @@ def _fits(cells: pl.Expr, head: Head) -> pl.Expr:
     return pl.struct(float=(plain | absent).all(), int=((plain & whole) | absent).all())
 
 
-def _fitting(fits: pl.Series) -> set[type[pl.DataType]]:
+def _fitting(fits: pl.Series) -> set[Kind]:
     kinds = {"int": pl.Int64, "float": pl.Float64}
     return {pl.String, *(kinds[name] for name, fit in fits[0].items() if fit)}
 
 
-def _type_of(name: str, roles: _Roles, surveys: dict[Head, _Survey]) -> type[pl.DataType]:
+def _type_of(name: str, roles: _Roles, surveys: dict[Head, _Survey]) -> Kind:
     if name in roles.values:
         return pl.Float64
     for kind in (pl.Int64, pl.Float64) if name != roles.model else ():
@@ -171,7 +169,7 @@ def _type_of(name: str, roles: _Roles, surveys: dict[Head, _Survey]) -> type[pl.
     return pl.Float64 if name == roles.draw else pl.String
 
 
-def _keeps_labels_apart(name: str, kind: type[pl.DataType], surveys: dict[Head, _Survey]) -> bool:
+def _keeps_labels_apart(name: str, kind: Kind, surveys: dict[Head, _Survey]) -> bool:
     """As numbers, the keys `1.1` and `1.10` would be one, and `NA` none."""
     for head, survey in surveys.items():
         cells = survey.labels[name].to_frame("cell")
@@ -183,7 +181,7 @@ def _keeps_labels_apart(name: str, kind: type[pl.DataType], surveys: dict[Head, 
     return True
 
 
-def _typed(cells: pl.Expr, kind: pl.DataType | type[pl.DataType], head: Head) -> pl.Expr:
+def _typed(cells: pl.Expr, kind: Kind, head: Head) -> pl.Expr:
     if kind == pl.String:
         return cells
     number = _number(cells, head)

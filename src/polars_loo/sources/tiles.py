@@ -58,7 +58,7 @@ class Cube:
         shape, chunks = self.shape, self.chunks or {}
         budget = settings().block_bytes
         if self.chunks is not None:  # Files are slow to read in narrow strips.
-            budget = max(budget, settings().memory_budget // max(8, 2 * settings().workers))
+            budget = max(budget, settings().memory_budget // max(4, 2 * settings().workers))
         room = budget // (8 * len(self.arrays))
         tile = [min(size, chunks.get(dim, 1)) for dim, size in zip(self.dims, shape, strict=True)]
         whole = [*tile[: self.n_obs_dims], *shape[self.n_obs_dims :]]

@@ -1,0 +1,98 @@
+"""The cells of a text file with few columns, as Polars frames."""
+
+import zlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import polars as pl
+
+from ..config import settings
+from ..errors import InputError
+from ..schema import PRIVATE
+from .cells import tidy
+from .columns import ROW_NAMES
+from .paths import partitions
+from .text import Head, lines, no_rows, open_bytes
+
+Kind = type[pl.DataType]
+
+
+def columns_of(head: Head) -> list[str]:
+    """Without row names, and with the partitions that the file lies in."""
+    named = [name for name in head.names if not ROW_NAMES.fullmatch(name)]
+    if len(set(named)) < len(named):
+        twice = next(name for name in named if named.count(name) > 1)
+        raise InputError(f"{head.label} has the column {twice!r} twice. Rename or drop one.")
+    return list(dict.fromkeys([*named, *partitions(head.path)]))
+
+
+@dataclass(frozen=True, eq=False)
+class CellFrames:
+    """Each column as tidy text, and as PRIVATE whatever a line has beyond the last."""
+
+    head: Head
+    as_they_are: Mapping[str, Kind] | None = None
+    """Columns for Polars to parse directly. That is far faster, but suits clean files only."""
+
+    @property
+    def _line_end(self) -> bytes:
+        return b"\r" if self.head.header.text.endswith(b"\r") else b"\n"
+
+    def whole(self) -> pl.LazyFrame:
+        return self._scan(self.head.path.absolute(), self.head.header.number)
+
+    def pieces(self) -> Iterator[pl.LazyFrame]:
+        """Polars would map or unpack all of the file at once."""
+        above = islice(lines(self.head.path), self.head.header.number)
+        try:
+            with open_bytes(self.head.path) as file:
+                file.seek(sum(len(line.text) for line in above))
+                rest = b""
+                while data := file.read(settings().batch_bytes):
+                    data = rest + data
+                    end = data.rfind(self._line_end) + 1
+                    if b'"' in data and data.count(b'"', 0, end) % 2:  # Within a quoted cell.
+                        if len(data) > 8 * settings().batch_bytes + 2**20:
+                            raise OSError("a quote is not closed")
+                        end = 0
+                    rest = data[end:]
+                    if end:
+                        yield self._scan(data[:end])
+                if rest:
+                    yield self._scan(rest)
+        except (EOFError, zlib.error) as error:
+            raise OSError(error) from error
+
+    def _scan(self, source: Path | bytes, skip_lines: int = 0) -> pl.LazyFrame:
+        head, direct = self.head, self.as_they_are or {}
+        if not head.first_row:
+            raise no_rows(head)
+        fields = {
+            name: str(head.names.index(name)) for name in columns_of(head) if name in head.names
+        }
+        schema: dict[str, Kind] = {str(i): pl.String for i in range(len(head.names) + 1)}
+        schema |= {field: direct[name] for name, field in fields.items() if name in direct}
+        frame = pl.scan_csv(
+            source,
+            glob=False,
+            has_header=False,
+            skip_lines=skip_lines,
+            schema=schema,
+            separator=head.separator,
+            eol_char=self._line_end.decode(),
+            missing_columns="insert",
+            extra_columns="ignore",
+            truncate_ragged_lines=True,
+        )
+        untouched = {fields[name] for name in direct if name in fields}
+        frame = frame.with_columns(tidy(pl.col(f)).alias(f) for f in schema if f not in untouched)
+        if self.as_they_are is None:
+            short = pl.any_horizontal(pl.col(field).is_null() for field in fields.values())
+            comment = pl.col("0").str.starts_with("#").fill_null(False) & short
+            frame = frame.filter(~comment & pl.any_horizontal(pl.all().is_not_null()))
+        cells = {name: pl.lit(text) for name, text in partitions(head.path).items()}
+        cells |= {name: pl.col(field) for name, field in fields.items()}
+        cells[PRIVATE] = pl.col(str(len(head.names)))
+        return frame.select(cell.alias(name) for name, cell in cells.items())
