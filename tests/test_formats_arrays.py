@@ -121,6 +121,9 @@ def test_predictive_draws_are_not_taken_for_a_log_likelihood():
         plo.loo(tree)
     with pytest.raises(plo.InputError, match="no variable 'x'"):
         plo.loo(tree, var="x")
+    for source in tree["posterior_predictive"], xr.Dataset({"y_rep": labelled()}):
+        with pytest.raises(plo.InputError, match="no log_likelihood"):
+            plo.loo(source)
 
 
 def test_labels_that_repeat_dates_and_other_coordinates():

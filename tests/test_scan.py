@@ -45,6 +45,13 @@ def test_scan_of_models_whose_keys_have_different_names():
     assert_same(plo.loo(scanned), plo.loo({"a": ARRAY, "b": ARRAY}))
 
 
+def test_scan_tells_a_long_table_from_parameters():
+    assert_same(plo.loo(plo.scan(long_table(ARRAY, "ll"), var="ll")), plo.loo(ARRAY))
+    posterior = pl.DataFrame({"draw": [1, 2], "mu": [0.1, 0.2], "sigma": [1.0, 2.0]})
+    read = plo.scan(posterior, var="mu").collect()
+    assert read["parameter", "value"].rows() == [("mu", 0.1), ("mu", 0.2)]
+
+
 def test_scan_takes_a_kind():
     path = DATA / "formats/pymc6.nc"
     assert "log_lik" in plo.scan(path, var="count").collect_schema()

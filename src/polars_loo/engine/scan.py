@@ -1,7 +1,7 @@
 """Any source as a long table."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from operator import call
 from typing import Any, Literal, TypeAlias, Unpack
 
@@ -24,6 +24,7 @@ from ..sources import (
     open_sources,
 )
 from ..sources.columns import SPELLINGS, folded, unknown_columns
+from ..sources.lists import Lists
 from .lazy import conditions_on, deferred
 from .threads import threaded_map
 
@@ -51,12 +52,22 @@ def open_variable(
     for role in "log_lik", "y_rep", "y_mean":
         if all(any(word in folded(name) for word in SPELLINGS[role]) for name in wanted):
             return opened(role)
+    parameters = None
     if _may_be_read_twice(source):
-        try:
-            return opened(PARAMETERS)
-        except InputError:  # PyMC names a log-likelihood after its response.
-            pass
-    return opened("log_lik")
+        with suppress(InputError):
+            parameters = opened(PARAMETERS)
+    if parameters is None:
+        return opened("log_lik")  # PyMC names a log-likelihood after its response.
+    if not any(map(_is_long, parameters)):
+        with suppress(InputError):  # The values of a long table, whatever they are called.
+            if all(map(_is_long, sources := opened("log_lik"))):
+                return sources
+    return parameters
+
+
+def _is_long(source: Source) -> bool:
+    """A table of two parameters would pass for one too, with the other as its key."""
+    return isinstance(source, Table | Lists) and not any(t.is_float() for t in source.key.values())
 
 
 def _may_be_read_twice(source: DrawsLike) -> bool:

@@ -82,7 +82,7 @@ def _open_object(draws: Any, request: Request) -> Source:
         return open_tree(draws, request)
     if type(draws).__module__.startswith("pandas") and hasattr(draws, "columns"):
         return open_frame(as_frame(draws), request)
-    if hasattr(draws, "__arrow_c_stream__") and not isinstance(draws, pl.Series):
+    if hasattr(draws, "__arrow_c_stream__") and type(draws).__name__ != "Series":
         return open_stream(draws, request)
     if hasattr(draws, "__array__") and not isinstance(draws, Mapping):
         return open_array(draws, request)

@@ -48,7 +48,9 @@ def models_from_arguments(arguments: Sequence[str], read: ReadOptions) -> list[D
         if name is None and read.get("model") is FILE:
             items += [_Item([str(file.path)], [file]) for file in files]
             continue
-        models = [file.labels("model") for file in files if name is None]
+        # With nothing to clash with, it is enough to know that the files name their models.
+        look = Contents.labels if len(arguments) > 1 else Contents.first_label
+        models = [look(file, "model") for file in files if name is None]
         items.append(_Item([text], files, frozenset().union(*models), name))
     items = _joined(items, by_file=read.get("model") is FILE)
     unnamed = [item for item in items if item.name is None and not item.models]
@@ -74,7 +76,7 @@ def _parse(text: str) -> tuple[str | None, str]:
 def _joined(items: list[_Item], *, by_file: bool) -> list[_Item]:
     """Join the arguments of one name, the parts of one model, and the chains of one run."""
     joined: list[_Item] = []
-    loose = [item for item in items if _is_chain(item) and not by_file]
+    loose = {item for item in items if _is_chain(item) and not by_file}
     for item in items:
         partners = [
             earlier
@@ -102,7 +104,7 @@ def _family(path: Path) -> tuple[Path, str]:
     return path.absolute().parent, _TRAILING_NUMBER.sub("", stem_of(path))
 
 
-def _same_run(a: _Item, b: _Item, loose: list[_Item]) -> bool:
+def _same_run(a: _Item, b: _Item, loose: set[_Item]) -> bool:
     ours, theirs = a.files[0].stan, b.files[0].stan
     assert ours and theirs
     if _family(ours.head.path) == _family(theirs.head.path):
@@ -120,10 +122,12 @@ def _refuse_chains(items: list[_Item]) -> None:
     single = [item for item in items if len(item.files) == 1]
     if len(single) < 2:
         return
-    chains = [item.files[0].labels("chain") for item in single]
+    files = [item.files[0] for item in single]
+    firsts = [file.first_label("chain") for file in files]
     bare = [_CHAIN_IN_NAME.sub("", str(item.paths[0])) for item in single]
     for a, b in combinations(range(len(single)), 2):
-        apart = chains[a] and chains[b] and not chains[a] & chains[b]
+        apart = firsts[a] and firsts[b] and firsts[a] != firsts[b]
+        apart = apart and not files[a].labels("chain") & files[b].labels("chain")
         if apart or (bare[a] == bare[b] and single[a].paths != single[b].paths):
             first, second = single[a].texts[0], single[b].texts[0]
             raise InputError(

@@ -14,7 +14,7 @@ from ..schema import PRIVATE
 from .cells import tidy
 from .columns import ROW_NAMES
 from .paths import partitions
-from .text import Head, lines, no_rows, open_bytes
+from .text import Head, lines, open_bytes
 
 Kind = type[pl.DataType]
 
@@ -41,13 +41,13 @@ class CellFrames:
         return b"\r" if self.head.header.text.endswith(b"\r") else b"\n"
 
     def whole(self) -> pl.LazyFrame:
-        return self._scan(self.head.path.absolute(), self.head.header.number)
+        return self._scan(self.head.file, self.head.header.number)
 
     def pieces(self) -> Iterator[pl.LazyFrame]:
         """Polars would map or unpack all of the file at once."""
-        above = islice(lines(self.head.path), self.head.header.number)
+        above = islice(lines(self.head.file), self.head.header.number)
         try:
-            with open_bytes(self.head.path) as file:
+            with open_bytes(self.head.file) as file:
                 file.seek(sum(len(line.text) for line in above))
                 rest = b""
                 while data := file.read(settings().batch_bytes):
@@ -67,8 +67,6 @@ class CellFrames:
 
     def _scan(self, source: Path | bytes, skip_lines: int = 0) -> pl.LazyFrame:
         head, direct = self.head, self.as_they_are or {}
-        if not head.first_row:
-            raise no_rows(head)
         fields = {
             name: str(head.names.index(name)) for name in columns_of(head) if name in head.names
         }

@@ -16,7 +16,7 @@ from .long_text import open_long_text
 from .paths import PathLike, expand, file_names, partitions
 from .request import FILE, Request
 from .stan_config import is_stan
-from .stores import HDF5, NETCDF3, ZIP, open_store
+from .stores import HDF5, ZIP, open_store
 from .text import Head, read_head
 from .wide_text import open_wide_text
 
@@ -27,7 +27,6 @@ _BY_FIRST_BYTES: dict[bytes, Reader] = {
     IPC: open_columnar,
     b"\x93NUMPY": open_npy,
     HDF5: open_store,
-    **dict.fromkeys(NETCDF3, open_store),
     ZIP: open_store,
 }
 _FROM_R = "In R, save the draws with write.csv or arrow::write_parquet."
@@ -38,7 +37,7 @@ _UNREAD = {
         [".pkl", ".pickle", ".npz"], "a bundle of objects. Load it and pass the draws."
     ),
 }
-_BINARY = {".parquet": "Parquet", ".arrow": "Arrow IPC", ".nc": "netCDF", ".npy": "NumPy"}
+_BINARY = {".parquet": "Parquet", ".arrow": "Arrow IPC", ".nc": "netCDF-4", ".npy": "NumPy"}
 
 
 def open_files(given: PathLike | Sequence[PathLike], request: Request) -> list[Source]:

@@ -19,7 +19,7 @@ from .request import Request
 from .rows import batches
 from .stacked import name_and_value
 from .table import Part
-from .text import Head, Line, decoded, split
+from .text import Head, Line, decoded, no_rows, split
 
 
 class _Roles(NamedTuple):
@@ -91,6 +91,8 @@ def _roles(columns: list[str], request: Request, owner: str) -> _Roles:
 
 def _survey(head: Head, roles: _Roles) -> _Survey:
     """Tidying every cell is slow, so the file is first taken as it is."""
+    if not head.first_row:
+        raise no_rows(head)
     reason = "a line does not fit the header"
     for clean in [False] if head.decimal_comma else [True, False]:
         try:

@@ -14,7 +14,6 @@ from .tiles import reading
 from .trees import open_tree
 
 HDF5, ZIP = b"\x89HDF", b"PK\x03\x04"
-NETCDF3 = (b"CDF\x01", b"CDF\x02")
 
 
 def open_store(files: Sequence[Path], request: Request) -> Source:
@@ -49,8 +48,6 @@ def _how_to_open(path: Path, label: str) -> tuple[Any, dict[str, Any]]:
         start = file.read(4)
     if start == ZIP:
         return _zipped(path, label)
-    if start in NETCDF3:
-        return path, {"engine": "scipy"}
     require("h5netcdf", "netcdf")
     return path, {"engine": "h5netcdf", "phony_dims": "access"}
 

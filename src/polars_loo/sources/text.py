@@ -18,6 +18,7 @@ GZIP = b"\x1f\x8b"
 _SEPARATORS = "\t;|,"
 _KNOWN = {name for spellings in SPELLINGS.values() for name in spellings} | {"lp__"}
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 _WORD = re.compile(r"\s*[^\W\d]")
 _NO_WORD = re.compile(r"(?i)\s*(na|n/a|nan|null|none|inf|infinity|true|false)\s*")
 _FILLER = ' \t;|,"\r\n'
@@ -89,6 +90,9 @@ class Head:
     """What the start of a file says about the rest."""
 
     path: Path
+    """As it was given, for messages."""
+    file: Path
+    """Absolute, since reading may happen later or in another process."""
     comments: dict[int, str]
     """Those above the header, by line and without their `#`."""
     header: Line
@@ -113,7 +117,7 @@ class Head:
 
     def body(self, *, may_be_cut: bool = False) -> Iterator[Line]:
         """The lines below the header."""
-        found = lines(self.path, may_be_cut=may_be_cut)
+        found = lines(self.file, may_be_cut=may_be_cut)
         return (line for line in found if line.number > self.header.number)
 
     def is_row(self, line: Line) -> bool:
@@ -183,18 +187,25 @@ def read_head(path: Path) -> Head:
     if _lacks_row_names(names, rows):
         names = ["", *names]
     _check_names(names, place(path, header.number))
-    marks = Counter(
-        mark
-        for row in rows
-        for cell in row[:200]
-        if is_number(cell)
-        for mark in ",."
-        if mark in cell
-    )
-    above = {number: text for number, text in comments.items() if number < header.number}
     return Head(
-        path, above, header, names, separator, marks[","] > marks["."], next(iter(rows), [])
+        path=path,
+        file=path.absolute(),
+        comments={number: text for number, text in comments.items() if number < header.number},
+        header=header,
+        names=names,
+        separator=separator,
+        decimal_comma=_has_decimal_commas(rows, separator),
+        first_row=next(iter(rows), []),
     )
+
+
+def _has_decimal_commas(rows: list[list[str]], separator: str) -> bool:
+    """Semicolons go with decimal commas. Without them, `1,234` alone is not taken for one."""
+    numbers = [cell.strip() for row in rows for cell in row[:200] if is_number(cell)]
+    commas, points = ([cell for cell in numbers if mark in cell] for mark in ",.")
+    if separator == ";":
+        return len(commas) >= len(points)
+    return len(commas) > len(points) and not all(map(_THOUSANDS.fullmatch, commas))
 
 
 def _separator(texts: list[str]) -> str:

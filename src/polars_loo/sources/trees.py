@@ -35,7 +35,7 @@ def _groups(tree: Any, lead: str) -> dict[str, _Variables]:
         return {_HOME.get(lead, _ROOT): {str(tree.name or lead): tree}}
     if hasattr(tree, "children"):
         found = {name: node.to_dataset() for name, node in tree.children.items()}
-        found[_ROOT] = tree.to_dataset()
+        found[tree.name if tree.name in _HOME.values() else _ROOT] = tree.to_dataset()
     elif hasattr(tree, "data_vars"):
         found = {_ROOT: tree}
     else:
@@ -76,13 +76,19 @@ class _Finder:
                 return {name: home[name] for name in kept}
         elif len(self.home(role)) > 1:
             raise self._several(role, home)
-        elif len(home) == 1 and role in _HOME:
+        elif len(home) == 1 and role in _HOME and not self._named_otherwise(role, home):
             return home
         elif (array := self.by_name(role, list(SPELLINGS[role]))) is not None:
             return {str(array.name): array}
         elif len(home) > 1:
             raise self._several(role, home)
         raise self.lacking(role, "var")
+
+    def _named_otherwise(self, role: str, variables: _Variables) -> bool:
+        others = [
+            name for other in ("log_lik", "y_rep") if other != role for name in SPELLINGS[other]
+        ]
+        return find_column(variables, others, self.label) is not None
 
     def _several(self, role: str, home: _Variables) -> InputError:
         return InputError(

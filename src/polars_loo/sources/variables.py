@@ -55,8 +55,7 @@ def _parsed(columns: Sequence[str]) -> pl.DataFrame:
 
 
 def variables_of(columns: Sequence[str]) -> pl.Series:
-    variables = _parsed(columns)["variable"].unique(maintain_order=True)
-    return variables.filter(~variables.str.ends_with("__"))
+    return _parsed(columns)["variable"].unique(maintain_order=True)
 
 
 def select_columns(
@@ -127,8 +126,9 @@ def _parameters(table: pl.DataFrame, request: Request, owner: str) -> _Chosen:
 
 
 def no_variable(owner: str, name: str, present: Sequence[str] | pl.Series) -> InputError:
+    choices = [variable for variable in present if not variable.endswith("__")]
     return InputError(
-        f"{owner} has no variable {name!r}; it has {listed(present, len(present), most=12)}. "
+        f"{owner} has no variable {name!r}; it has {listed(choices, most=12)}. "
         "Choose one with var=, or have the sampler save it."
     )
 
@@ -176,7 +176,9 @@ def _matrix(table: pl.DataFrame, request: Request, owner: str) -> pl.DataFrame |
     table = table.filter((pl.col("position") > 1) | ~name.is_in(["X", "index", "rowname"]))
     table = table.with_columns(index=name.str.extract(_UNNAMED), variable=pl.lit(""), part=0)
     table = table.filter(pl.col("index").is_not_null() | ~pl.col("is_text"))
-    if table["index"].has_nulls() and (request.options.get("dims")):
+    if table["index"][1:].is_not_null().all():  # DuckDB's heading for row names.
+        table = table.filter(~name.str.contains("^column0+$"))
+    if table["index"].has_nulls() and request.options.get("dims"):
         table = table.with_columns(index=name.str.replace_all(",", "\0"))
     if table.is_empty() or table["index"].has_nulls():
         return None

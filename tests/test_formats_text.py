@@ -1,0 +1,169 @@
+"""Text files as people and spreadsheets save them, and damaged."""
+
+import codecs
+import re
+
+import numpy as np
+import polars as pl
+import pytest
+from support import DATA, assert_same, long_table, normal_log_lik
+
+import polars_loo as plo
+
+FORMATS = DATA / "formats"
+ARRAY = normal_log_lik(n_obs=5, n_draws=30, n_chains=2)
+
+
+def saved(tmp_path, text, name="fit.csv"):
+    (path := tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+    return path
+
+
+def _each_row(change):
+    return lambda text: "".join(
+        line if line.startswith("#") else change(line[:-1]) + "\n"
+        for line in text.splitlines(keepends=True)
+    )
+
+
+SAVED_AS = {
+    "semicolons": _each_row(lambda row: re.sub(r"(?<=\d)\.(?=\d)", ",", row.replace(",", ";"))),
+    "tabs": _each_row(lambda row: row.replace(",", "\t")),
+    "spaces after": _each_row(lambda row: row.replace(",", ", ")),
+    "quoted": _each_row(lambda row: '"' + row.replace('"', "").replace(",", '","') + '"'),
+    "trailing separator": _each_row(lambda row: row + ","),
+    "upper case": _each_row(str.upper),
+    "minus sign": _each_row(lambda row: row.replace(",-", ",−")),
+    "crlf": lambda text: text.replace("\n", "\r\n"),
+    "cr": lambda text: text.replace("\n", "\r"),
+    "mark": lambda text: "\ufeff" + text,
+    "empty rows": lambda text: text.replace("\n", "\n\n,,,\n", 70) + ",,,\n\n",
+    "title": lambda text: "Model 3, final\nExported,2024\n\n" + text,
+    "separator line": lambda text: "sep=,\n" + text,
+}
+SAMPLES = ["r/tidy_long.csv", "r/draws_df.csv", "r/matrix.csv", "cmdstan/warmup_thin_1.csv"]
+
+
+@pytest.mark.parametrize("way", SAVED_AS)
+@pytest.mark.parametrize("name", SAMPLES)
+def test_as_people_save_them(name, way, tmp_path):
+    path = saved(tmp_path, SAVED_AS[way]((FORMATS / name).read_text()))
+    columns = "obs", "elpd", "r_eff", "n_draws"
+    assert_same(plo.loo(path)[columns], plo.loo(FORMATS / name)[columns])
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_other_encodings_are_named(name, tmp_path):
+    text = (FORMATS / name).read_text()
+    for data in text.encode("utf-16"), text.encode("utf-16-le"), b"\xe9t\xe9\n" + text.encode():
+        with pytest.raises(plo.InputError, match=r"fit.csv', line 1 is not UTF-8"):
+            plo.loo(saved(tmp_path, data))
+
+
+@pytest.mark.parametrize("header", ["obs,draw,log_lik", "obs,draw,log_lik\n\n", "V1,V2\n", "\n\n"])
+def test_a_file_without_rows_is_named(header, tmp_path):
+    with pytest.raises(plo.InputError, match=r"fit.csv' (has a header but no rows|is empty)"):
+        plo.loo(saved(tmp_path, header))
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda cells: [*cells, "1"],
+        lambda cells: cells[:1],
+        lambda cells: [cells[0], *["#N/A"] * (len(cells) - 1)],
+        lambda cells: ["#REF!"] * len(cells),
+    ],
+)
+def test_a_damaged_line_is_named(name, damage, tmp_path):
+    lines = (FORMATS / name).read_text().splitlines()
+    lines[299] = ",".join(damage(lines[299].split(",")))
+    with pytest.raises(plo.InputError, match=r"fit.csv', line 300\b"):
+        plo.loo(saved(tmp_path, "\n".join(lines) + "\n"))
+
+
+def test_totals_and_mixed_decimal_marks_are_refused(tmp_path):
+    text = (FORMATS / "r/matrix_csv2.csv").read_text()
+    with pytest.raises(plo.InputError, match="line 402: column 1 holds 'Total'"):
+        plo.loo(saved(tmp_path, text + "Total" + ";-700,5" * 12 + "\n"))
+    with pytest.raises(plo.InputError, match=r"line 402: column 'V1' holds '-1.234'"):
+        plo.loo(saved(tmp_path, text + "401" + ";-1.234" * 12 + "\n"))
+
+
+def test_what_may_be_thousands_is_not_taken_for_a_fraction(tmp_path):
+    with pytest.raises(plo.InputError, match="line 2: column 'y_rep' holds '1,234'"):
+        plo.scan(saved(tmp_path, 'obs,draw,y_rep\n1,1,"1,234"\n1,2,"2,000"\n'), var="y_rep")
+
+
+def test_a_scan_outlives_a_change_of_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(FORMATS)
+    scans = [plo.scan(name) for name in SAMPLES]
+    monkeypatch.chdir(tmp_path)
+    assert [scan.collect().height for scan in scans] == [4800, 4800, 4800, 2400]
+
+
+def test_a_wide_file_without_its_last_line_end(tmp_path):
+    path = saved(tmp_path, (FORMATS / "r/matrix.csv").read_text()[:-5])
+    with pytest.warns(UserWarning, match="line 401 has no line end"):
+        assert plo.loo(path)["n_draws"][0] == 400
+    assert plo.loo(path, on_truncated="keep")["n_draws"][0] == 399
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        ["007", "7", "07", "8", "9"],
+        ["1.1", "1.10", "2", "3", "4"],
+        ["1", "2", "3", "4", "NA"],
+        ["#1", "a,b", 'say "x"', "São Paulo", "x;y"],
+        [f"1234567890123456789012{i}" for i in range(5)],
+    ],
+)
+def test_text_keys_stay_distinct(keys, tmp_path):
+    table = long_table(ARRAY).select(
+        pl.col("obs").replace_strict(dict(enumerate(keys))), pl.exclude("obs")
+    )
+    assert_same(plo.loo(saved(tmp_path, table.write_csv())), plo.loo(table))
+
+
+def test_a_key_turns_out_to_be_text_late_in_the_file(tmp_path):
+    rows = [f"{key},{draw},-1.{draw}" for key in [*range(3000), "007"] for draw in range(2)]
+    read = plo.scan(saved(tmp_path, "\n".join(["obs,draw,log_lik", *rows]))).collect()
+    assert read["obs"].n_unique() == 3001
+
+
+def test_numbers_as_r_writes_them(tmp_path):
+    path = saved(tmp_path, 'obs draw log_lik\n"1" 1e+05 1 NA\n"2" 1e+05 2 -Inf\n"3" 2 1 -1e-04\n')
+    assert plo.scan(path).collect().drop("model").rows() == [
+        (1, 100_000, None),
+        (2, 100_000, -np.inf),
+        (1, 2, -1e-4),
+    ]
+
+
+def test_a_file_without_a_header_is_refused(tmp_path):
+    np.savetxt(tmp_path / "fit.csv", ARRAY[0], delimiter=",")
+    with pytest.raises(plo.InputError, match="line 1 holds numbers where the column names"):
+        plo.loo(tmp_path / "fit.csv")
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("name", [*SAMPLES[1:], "r/draws_df_csv2.csv", "cmdstan/gq_1.csv", "long"])
+def test_fuzzed_text_gives_a_result_or_an_input_error(name, tmp_path):
+    rng = np.random.default_rng(len(name))
+    data = (
+        long_table(ARRAY).write_csv().encode() if name == "long" else (FORMATS / name).read_bytes()
+    )
+    pieces = [*(bytes([byte]) for byte in b'",;\t\n\r#.-=[] \0\xff9e'), b"", b"NA", codecs.BOM_UTF8]
+    refused = 0
+    for _ in range(60):
+        changed = bytearray(data[: rng.integers(len(data))] if rng.random() < 0.3 else data)
+        for _ in range(rng.integers(1, 5)):
+            start = int(rng.integers(rng.choice([40, 1600, len(data)])))
+            changed[start : start + rng.choice([0, 1, 30])] = pieces[rng.integers(len(pieces))]
+        try:
+            plo.loo(saved(tmp_path, bytes(changed)))
+        except plo.InputError:
+            refused += 1
+    assert refused > 10
