@@ -207,7 +207,9 @@ def test_names_are_drawn_as_they_are():
         plot.trace(draws, models=NAMES[0]),
     ):
         assert set(NAMES) <= set(drawn_text(chart))
-    assert covariate in drawn_text(plot.diffs(rows, x=covariate, models=NAMES[1]))
+    for name in covariate, "constructor":
+        along = rows.with_columns(pl.col("y").alias(name))
+        assert name in drawn_text(plot.diffs(along, x=name, models=NAMES[1]))
     for chart in plot.pit_ecdf(rows), plot.pit_qq(rows), plot.pit_histogram(rows):
         assert set(NAMES) <= {text.split(" (p ")[0] for text in drawn_text(chart)}
     assert {f"{name} · {name} (p = 0.500)" for name in NAMES} <= set(
@@ -222,7 +224,7 @@ def test_names_are_drawn_as_they_are():
         ([dt.date(2020, 1, 1), dt.date(2020, 2, 1)], "2020-01-01"),
         ([dt.datetime(2020, 1, day, tzinfo=dt.UTC) for day in (1, 2)], "2020-01-01 00:00:00+00:00"),
         ([2**62, 2**62 + 1], str(2**62)),
-        (pl.Series(["x\x1b\n", "y"], dtype=pl.Categorical), "x\\x1b\\n"),
+        (pl.Series(["x\x1b\n", "\uffff"], dtype=pl.Categorical), "x\\x1b\\n"),
         ([False, True], "False"),
         ([0.5], "0.5"),
     ],
@@ -238,6 +240,12 @@ def test_covariates_come_from_data_and_missing_ones_are_counted():
     chart = plot.pareto_k(table([1, 2, 3], ["m"]), x="dose", label="who", data=data)
     assert points(chart)["x", "name"].rows() == [(10, "a"), (30, "c")]
     assert "1 point without a finite x" in subtitle(chart)
+
+
+def test_an_arrow_stream_is_read_once():
+    rows = table([1, 2, 3])
+    for draw in plot.compare, plot.weights, plot.diffs, plot.pit_ecdf:
+        assert points(draw(rows.to_arrow().to_reader())).equals(points(draw(rows)))
 
 
 def test_charts_can_be_restyled_and_combined():

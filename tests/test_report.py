@@ -96,6 +96,13 @@ def test_only_columns_that_describe_the_observations_are_carried(page):
     assert columns == {"observation": list("01234"), "dose": list("02468"), "site": list("abcde")}
 
 
+def test_data_is_matched_on_a_key_of_another_name(page):
+    draws, data = (plo.example("eight_schools", t).rename({"obs": "id"}) for t in ("draws", "data"))
+    text = page(plo.loo(draws).to_arrow().to_reader(), data=data.reverse())
+    columns = {c["name"]: c["text"] for c in pair_data(text)["columns"]}
+    assert columns["school"] == list("ABCDEFGH") and "id" not in columns
+
+
 def test_a_large_report_is_small_and_holds_what_separates_each_pair(page):
     n_obs, rng = 25_000, np.random.default_rng(2)
     table = scores(n_obs, -0.01 * np.arange(8)).with_columns(

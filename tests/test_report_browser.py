@@ -101,7 +101,9 @@ def test_names_stay_text(browser, tmp_path):
         pl.DataFrame({"model": name, "obs": NAMES, "elpd": rng.normal(-5 * place, 1, count)})
         for place, name in enumerate(NAMES)
     ).with_columns(pareto_k=0.9, pit=pl.col("elpd").sin().abs())
-    data = pl.DataFrame({"obs": NAMES} | {column: [f"{name}!" for name in NAMES] for column in NAMES})
+    data = pl.DataFrame(
+        {"obs": NAMES} | {column: [f"{name}!" for name in NAMES] for column in NAMES}
+    )
     path = plo.report(table, tmp_path / "r.html", data=data, predictions=table, title=NAMES[0])
     with opened(browser, path) as page:
         assert page.title() == page.inner_text("h1") == NAMES[0]

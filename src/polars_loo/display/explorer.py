@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from ..comparison.compare import compare
 from ..comparison.flags import unreliable
-from ..data import Data, key_of
 from ..errors import counted
 from ..schema import col
 from . import cells
@@ -33,14 +32,13 @@ def explorer(
     ranking: Sequence[str],
     baseline: str | None,
     carried: Sequence[str],
-    data: Any,
 ) -> dict[str, Any] | None:
     """What the page's script needs; None for one model."""
     if len(ranking) < 2:
         return None
     wanted = {*ranking[:_MOST_MODELS], str(baseline)}
     models = [model for model in ranking if model in wanted]
-    about, n_columns = _describe(table, models[0], carried, data)
+    about, n_columns = _describe(table, models[0], carried)
     rows = np.arange(about.height)
     sample = about.gather_every(max(1, about.height // 200))
     text_bytes = sum(len(text.encode()) + 4 for column in sample for text in _texts(column))
@@ -70,9 +68,7 @@ def explorer(
     }
 
 
-def _describe(
-    table: Observations, model: str, carried: Sequence[str], data: Any
-) -> tuple[pl.DataFrame, int]:
+def _describe(table: Observations, model: str, carried: Sequence[str]) -> tuple[pl.DataFrame, int]:
     """The keys in order, beside the columns that describe them; and how many there were."""
     about = table.of(model).select("obs", *map(col, carried)).sort("obs").collect()
     # A column that differs between the models, such as a prediction, describes no observation.
@@ -82,8 +78,8 @@ def _describe(
     ]
     checksums = table.frame.group_by("model").agg(sums).collect()
     columns = {name: about[name] for name in carried if checksums[name].n_unique() == 1}
-    if data is not None:
-        matched = Data(data, key_of(table.frame.collect_schema(), data)).rows_for(about["obs"])
+    if table.data is not None:
+        matched = table.data.rows_for(about["obs"])
         columns |= {series.name: series for series in matched}
     key = about["obs"]
     parts = set(key.struct.fields) if key.dtype == pl.Struct else set()

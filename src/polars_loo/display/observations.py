@@ -10,7 +10,7 @@ import polars as pl
 from ..comparison.estimates import APPROXIMATION
 from ..comparison.flags import DIAGNOSTIC_COLUMNS
 from ..comparison.inputs import as_pointwise
-from ..data import Data, key_of
+from ..data import Data, as_frame, key_of
 from ..errors import InputError, check_choice, listed
 from ..schema import Names, col, names
 from ..scratch import stage
@@ -35,6 +35,7 @@ class Observations:
     frame: pl.LazyFrame
     models: list[str]
     """In the order of their first rows."""
+    data: Data | None = None
 
     @property
     def columns(self) -> set[str]:
@@ -69,6 +70,7 @@ def observations(
     """The columns `x` and `label`, of the table or of `data`, become `along` and `label`."""
     frame = as_pointwise(table, verb, needed, maker)
     own = frame.collect_schema()
+    data = None if data is None else as_frame(data)
     matcher = None if data is None else Data(data, key_of(own, data))
     fields = [field.name for field in getattr(own["obs"], "fields", [])]
     selected = {name: col(name) for name in ("model", "obs", *needed, *optional) if name in own}
@@ -100,7 +102,14 @@ def observations(
             keys = frame.select(pl.col("obs").unique()).collect()
             found = keys.hstack(matcher.rows_for(keys["obs"], *joined.values()))
             frame = frame.join(found.lazy(), on="obs", how="left")
-        yield Observations(frame, models.to_list())
+        yield Observations(frame, models.to_list(), matcher)
+
+
+def rereadable(table: Any) -> Any:
+    """An Arrow stream, which can be read only once, as a frame; anything else as it is."""
+    if isinstance(table, dict):
+        return {name: rereadable(member) for name, member in table.items()}
+    return as_frame(table) if hasattr(table, "__arrow_c_stream__") else table
 
 
 def staged(frame: pl.LazyFrame, cleanup: ExitStack) -> pl.LazyFrame:

@@ -17,7 +17,7 @@ from ..errors import ComparisonWarning, InputError, require
 from ..scratch import reporting_full_disk
 from . import cells, finding, sections
 from .explorer import explorer
-from .observations import FOR_COMPARING, observations
+from .observations import FOR_COMPARING, observations, rereadable
 from .tables import rounded
 
 
@@ -68,13 +68,16 @@ def report(
     """
     target = _checked(path)
     vega = require("vl_convert", "plot").javascript_bundle()
+    pointwise, predictions = rereadable(pointwise), rereadable(predictions)
     carried = sections.carried_columns(as_pointwise(pointwise, "report", ["elpd"]))
-    with observations(pointwise, "report", ["elpd"], [*FOR_COMPARING, *carried]) as table:
+    with observations(
+        pointwise, "report", ["elpd"], [*FOR_COMPARING, *carried], data=data
+    ) as table:
         comparison, cautions = _compared(table.frame, baseline)
         ranking = comparison["model"].to_list()
         with warnings.catch_warnings(action="ignore", category=ComparisonWarning):
             trust = sensitivity(table.of(*ranking[:2])).collect()
-            pairs = explorer(table, ranking, baseline, carried, data)
+            pairs = explorer(table, ranking, baseline, carried)
         figures = sections.comparison_figures(table, comparison)
     calibration = None if predictions is None else sections.calibration(predictions, ranking)
     convergence = None if posterior is None else sections.convergence(posterior)

@@ -15,7 +15,6 @@ from ..schema import POINTWISE
 from . import plot
 from .cells import text_of
 from .observations import FOR_COMPARING, Observations, observations, staged
-from .plot.results import has_columns
 from .tables import Column, rounded
 
 _MOST_ROWS, _MOST_PANELS, _MOST_CHECKED, _MOST_PARAMETERS = 60, 24, 6, 12
@@ -49,7 +48,18 @@ class Convergence(NamedTuple):
 def figure(chart: Any, note: str = "") -> Figure:
     spec = chart.to_dict(validate=False)
     heading = spec.pop("title")
+    spec["datasets"] = {name: _packed(rows) for name, rows in spec["datasets"].items()}
     return Figure(heading["text"], " ".join([*heading["subtitle"], note]).strip(), spec)
+
+
+def _packed(rows: list[dict[str, Any]]) -> dict[str, Any]:
+    """Each field as its distinct values and a code per row: long names are written only once."""
+    fields = {}
+    for name in rows[0]:
+        levels: dict[Any, int] = {}
+        codes = [levels.setdefault(row[name], len(levels)) for row in rows]
+        fields[name] = {"levels": list(levels), "codes": codes}
+    return fields
 
 
 def carried_columns(pointwise: pl.LazyFrame) -> list[str]:
@@ -89,12 +99,20 @@ def calibration(predictions: Any, ranking: Sequence[str]) -> Calibration:
         shown = models[:_MOST_CHECKED]
         chart = plot.pit_ecdf(table.of(*shown), models=shown, **_CHECK_LIMITS)
         figures = [figure(chart, _of_best(len(shown), len(models)))]
-        if has_columns(table.frame, "y", "q5", "q50", "q95"):
+        if _has_intervals(table, shown[:2]):
             chart = plot.intervals(table.of(*shown[:2]), models=shown[:2], **_CHECK_LIMITS)
             figures.append(figure(chart, _of_best(len(shown[:2]), len(models))))
     verdict = pl.when("rejected").then(pl.lit("rejected")).otherwise(pl.lit("not rejected"))
     shown_tests = tests.select("model", "test", "p_value", calibration=verdict)
     return Calibration(rounded(shown_tests), figures, tests.filter("rejected")["model"].to_list())
+
+
+def _has_intervals(table: Observations, models: Sequence[str]) -> bool:
+    needed = ["y", "q5", "q50", "q95"]
+    if not set(needed) <= table.columns:
+        return False
+    whole = table.of(*models).drop_nulls(needed).select(pl.col("model").n_unique())
+    return bool(whole.collect().item() == len(models))
 
 
 def convergence(posterior: Any) -> Convergence:

@@ -12,7 +12,7 @@ from ...checks.calibration import pit_ecdf as ecdf_table
 from ...comparison.inputs import as_pointwise
 from ...schema import Names, col
 from .. import cells
-from ..observations import observations
+from ..observations import observations, rereadable
 from . import look
 from .look import Layout, alt
 from .results import group_columns, has_columns, row_names
@@ -146,6 +146,7 @@ def _curves(
     predictions: Any, verb: str, models: Names | None
 ) -> Iterator[tuple[pl.DataFrame, int]]:
     """The rows of `plo.pit_ecdf` for each `panel`, and the number of panels."""
+    predictions = rereadable(predictions)
     curves = predictions if has_columns(predictions, *_CURVE) else ecdf_table(predictions)
     by = group_columns(as_pointwise(curves, f"plot.{verb}").collect_schema().names(), "obs")
     with observations(curves, f"plot.{verb}", _CURVE, by, maker="pit_ecdf") as table:

@@ -10,6 +10,7 @@ from ...comparison.compare import compare as compare_models
 from ...comparison.weights import weights as weigh_models
 from ...errors import InputError
 from .. import cells
+from ..observations import rereadable
 from ..tables import number_format
 from . import look
 from .look import Layout, alt
@@ -35,6 +36,7 @@ def compare(comparison: Any, **layout: Unpack[Layout]) -> alt.ConcatChart:
     alt.ConcatChart(...)
     """
     look.check_options(layout, Layout)
+    comparison = rereadable(comparison)
     if isinstance(comparison, dict) or has_columns(comparison, "obs"):
         comparison = compare_models(comparison, weights=None)
     by_metric = has_columns(comparison, "metric", "value")
@@ -130,6 +132,7 @@ def weights(table: Any, **layout: Unpack[Layout]) -> alt.LayerChart:
     alt.LayerChart(...)
     """
     look.check_options(layout, Layout)
+    table = rereadable(table)
     if isinstance(table, dict) or has_columns(table, "obs"):
         table = weigh_models(table)
     table = result(table, "plot.weights", ["weight"], "weights")

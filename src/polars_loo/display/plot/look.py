@@ -7,6 +7,7 @@ encodings into expressions, so those are always ours. No chart has a `config`, w
 
 from __future__ import annotations
 
+import re
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -44,6 +45,10 @@ INK, GREY, PALE = "#222222", "#666666", "#DDE3E8"
 SERIES = (BLUE, ORANGE, GREEN, PINK, SKY, RED, INK)
 DASHES = [4, 3]
 CHARACTER_WIDTH = 5.8
+_INHERITED = re.compile(
+    r"__\w+__|constructor|to(Locale)?String|valueOf"
+    r"|hasOwnProperty|isPrototypeOf|propertyIsEnumerable"
+)
 
 
 class Layout(TypedDict, total=False):
@@ -105,9 +110,18 @@ def _shortened(value: pl.Expr, values: pl.Series) -> pl.Expr:
     return value.cast(pl.Float64).round_sig_figs(12 if crowded else 6)
 
 
+def literal(text: str) -> str:
+    """Vega mistakes these names for the members of its own objects. It draws no trailing space."""
+    return f"{text} " if _INHERITED.fullmatch(text) else text
+
+
 def axis(title: str | None, **more: Any) -> alt.Axis:
     return alt.Axis(
-        title=title, gridColor="#EEF0F2", titleFontWeight="normal", labelLimit=600, **more
+        title=title and literal(title),
+        gridColor="#EEF0F2",
+        titleFontWeight="normal",
+        labelLimit=600,
+        **more,
     )
 
 
@@ -192,7 +206,8 @@ def panels(
     independent: Sequence[str] = (),
 ) -> alt.FacetChart:
     """A panel for each value of the field `panel`, in the order of their first rows."""
-    ordered = rows.with_columns(order=pl.col("panel").rle_id())
+    safe = {name: literal(name) for name in rows["panel"].unique()}
+    ordered = rows.with_columns(pl.col("panel").replace(safe), order=pl.col("panel").rle_id())
     header = alt.Header(
         title=None, labelAnchor="start", labelFontSize=12, labelFontWeight="bold", labelPadding=4
     )

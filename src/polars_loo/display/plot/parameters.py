@@ -114,9 +114,10 @@ def forest(
     rows = rows.group_by("parameter", "model", maintain_order=True).agg(
         pl.col("value").quantile(level, "linear").alias(name) for name, level in _QUANTILES.items()
     )
-    rows = rows.with_columns(row=texts(rows["parameter"]), model=texts(rows["model"]))
+    shown = {model: look.literal(text_of(model)) for model in models}
+    rows = rows.with_columns(pl.col("model").replace(shown), row=texts(rows["parameter"]))
     names = rows["row"].unique(maintain_order=True).to_list()
-    present = [name for name in map(text_of, models) if name in set(rows["model"])]
+    present = [name for name in shown.values() if name in set(rows["model"])]
     # A row's models are spread about its middle, however many of them have that parameter.
     rows = rows.with_columns(offset=(pl.int_range(pl.len()) - (pl.len() - 1) / 2).over("row")).drop(
         "parameter"

@@ -11,9 +11,9 @@ from ...comparison.flags import DIAGNOSTIC_COLUMNS, threshold, unreliable
 from ...comparison.inputs import as_pointwise
 from ...comparison.summary import summary
 from ...errors import InputError, check_choice, counted
-from ...schema import Names
+from ...schema import Names, names
 from ..cells import significant, text_of, true_minus
-from ..observations import FOR_COMPARING, Observations, observations
+from ..observations import FOR_COMPARING, Observations, observations, rereadable
 from . import look
 from .look import alt
 from .scatter import Options, Scatter, at_edges
@@ -138,6 +138,7 @@ def diffs(
     >>> plo.plot.diffs(pointwise, x="log_mass", label="species", data=plo.example("milk", "data"))
     alt.FacetChart(...)
     """
+    pointwise = rereadable(pointwise)
     given = as_pointwise(pointwise, "plot.diffs").collect_schema()
     needed = "elpd_diff" if "elpd_diff" in given and "elpd" not in given else "elpd"
     with observations(
@@ -148,7 +149,7 @@ def diffs(
             baseline = _baseline_of_diffs(table, baseline)
         baseline = ranking[0] if baseline is None else str(baseline)
         check_choice("baseline", baseline, ranking)
-        chosen = [m for m in (table.chosen(models) if models else ranking) if m != baseline]
+        chosen = [m for m in (table.chosen(models) if names(models) else ranking) if m != baseline]
         if not chosen:
             raise InputError(f"There is no model besides {baseline!r}. Differences need two.")
         scatter = Scatter(table, x, len(chosen), options)

@@ -13,8 +13,8 @@ from ..observations import check_models
 
 
 def has_columns(table: Any, *columns: str) -> bool:
-    is_table = isinstance(table, pl.LazyFrame) or hasattr(table, "__arrow_c_stream__")
-    return is_table and set(columns) <= set(as_frame(table).collect_schema())
+    is_table = isinstance(table, pl.DataFrame | pl.LazyFrame)
+    return is_table and set(columns) <= set(table.collect_schema())
 
 
 def result(table: Any, verb: str, needed: Sequence[str], maker: str) -> pl.DataFrame:

@@ -16,7 +16,7 @@ from .look import Layout, alt
 from .tags import place_tags
 from .thinning import Limits, Thinner, unit
 
-_MOST_CATEGORIES = 30
+_MOST_CATEGORIES, _LONGEST_CATEGORY = 30, 28
 
 
 class Options(Layout, Limits, total=False):
@@ -42,7 +42,8 @@ class Scatter:
             levels = table.frame.select(pl.col(self._source).unique().sort(nulls_last=True))
             self._levels = levels.with_row_index("x", offset=1).collect()
             if self._levels.height <= _MOST_CATEGORIES:
-                self._categories = texts(self._levels[self._source]).to_list()
+                names = texts(self._levels[self._source]).to_list()
+                self._categories = names if max(map(len, names)) <= _LONGEST_CATEGORY else []
 
     def add(self, model: str, rows: pl.DataFrame, score: pl.Expr) -> None:
         """`rows` has `y` and `flagged`."""
@@ -133,7 +134,9 @@ class Scatter:
         where: dict[str, Any] = {
             name: alt.ExprRef(f"datum.{name}") for name in ("align", "dx", "dy")
         }
-        text = alt.Chart().transform_filter("datum.tag").encode(x=self.x(), y=y, text="tag:N")
+        text = (
+            alt.Chart().transform_filter("isValid(datum.tag)").encode(x=self.x(), y=y, text="tag:N")
+        )
         styles: list[dict[str, Any]] = [
             {"stroke": "white", "strokeWidth": 3, "strokeJoin": "round", "aria": False},
             {"color": look.INK},

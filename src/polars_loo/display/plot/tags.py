@@ -42,7 +42,8 @@ def place_tags(
             *_, box, place = min(free)
             taken.append(box)
             placed.append((row, tag, *place))
-    return pl.DataFrame(placed, _SCHEMA, orient="row")
+    # Vega warns of a layer without rows.
+    return pl.DataFrame(placed or [(0, "", *_PLACES[0])], _SCHEMA, orient="row")
 
 
 def _boxes(tag: str, x: float, y: float) -> Iterator[tuple[_Box, tuple[str, int, int]]]:

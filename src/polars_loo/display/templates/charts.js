@@ -9,10 +9,13 @@ const drawn = new Map();
 function arrange(spec, room) {
   if (spec.facet) {
     spec.columns = Math.max(1, Math.min(spec.columns, Math.floor(room / 260)));
-  } else if (spec.concat && room < NARROW) {
-    spec.columns = 1;
-    for (const layer of spec.concat.flatMap((panel) => panel.layer)) {
-      if (layer.encoding.y?.axis) layer.encoding.y.axis.labels = true;
+    spec.facet.header.labelLimit = room / spec.columns - 50;
+  } else if (room < NARROW) {
+    if (spec.concat) spec.columns = 1;
+    // The table above, and the tooltips, have a long name in full.
+    for (const { encoding } of (spec.concat ?? [spec]).flatMap((panel) => panel.layer)) {
+      Object.assign(encoding.y?.axis ?? {}, { labels: true, labelLimit: room / 3 });
+      Object.assign(encoding.x?.axis ?? {}, { titleLimit: room * 0.7 });
     }
   }
   if (room < NARROW) {
@@ -25,6 +28,7 @@ function arrange(spec, room) {
 async function draw(element, original) {
   const room = element.clientWidth;
   const spec = { ...structuredClone({ ...original, datasets: {} }), datasets: original.datasets };
+  element.classList.remove("wide");
   const panels = arrange(spec, room);
   const points = Object.values(spec.datasets).flat().length;
   const options = { actions: false, renderer: points > MOST_SVG_POINTS ? "canvas" : "svg" };
@@ -44,13 +48,24 @@ async function draw(element, original) {
     for (const panel of panels) {
       panel.width = Math.max(NARROWEST_PANEL, panel.width - Math.ceil(excess / columns));
     }
-    await embed();
+    // Shrunk any further, its text could not be read; so it scrolls.
+    element.classList.toggle("wide", (await embed()) > 1.2 * room);
   }
+}
+
+/** Rows, from each field's distinct values and codes. */
+function unpacked(packed) {
+  const fields = Object.entries(packed);
+  return fields[0][1].codes.map((_, row) =>
+    Object.fromEntries(fields.map(([name, { levels, codes }]) => [name, levels[codes[row]]])),
+  );
 }
 
 async function drawFigures() {
   for (const figure of document.querySelectorAll("figure")) {
-    await draw(figure.querySelector(".chart"), JSON.parse(figure.querySelector("script").text));
+    const spec = JSON.parse(figure.querySelector("script").text);
+    for (const name in spec.datasets) spec.datasets[name] = unpacked(spec.datasets[name]);
+    await draw(figure.querySelector(".chart"), spec);
     // Let the page paint and scroll between charts.
     await new Promise((resolve) => setTimeout(resolve));
   }

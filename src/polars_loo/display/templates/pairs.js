@@ -2,6 +2,7 @@
 
 const PAGE_SIZE = 15;
 const MOST_CATEGORIES = 30;
+const LONGEST_CATEGORY = 28;
 const collator = new Intl.Collator("en", { numeric: true });
 const byId = (id) => document.getElementById(id);
 
@@ -56,15 +57,17 @@ function totalSentence({ models, totals }, a, b) {
 
 /** Set the chart's x axis for a column, and give the function that places a row on it. */
 function placing(encoding, column) {
-  encoding.x.axis.title = column.name;
+  // Vega fails on a title such as "constructor", and draws no trailing space.
+  const title = `${column.name} `;
+  encoding.x.axis.title = title;
   if (column.numeric) return (row) => Number(column.text[row]);
   const levels = column.places ? column.text : [...new Set(column.text)].sort(collator.compare);
-  if (levels.length <= MOST_CATEGORIES) {
-    const axis = { title: column.name, titleFontWeight: "normal", labelAngle: -45, labelLimit: 200 };
+  if (levels.length <= MOST_CATEGORIES && levels.every(({ length }) => length <= LONGEST_CATEGORY)) {
+    const axis = { title, titleFontWeight: "normal", labelAngle: -45, labelLimit: 200 };
     encoding.x = { field: "x", type: "nominal", scale: { domain: levels }, axis };
     return (row) => column.text[row];
   }
-  encoding.x.axis.title += ", in sorted order";
+  encoding.x.axis.title = `${column.name}, in sorted order`;
   if (column.places) return (row) => column.places[row];
   const places = new Map(levels.map((level, place) => [level, place + 1]));
   return (row) => places.get(column.text[row]);
@@ -88,6 +91,7 @@ function pairChart(page, column, rows, difference, isUnreliable) {
   }));
   points.sort((p, q) => (p.kind !== reliable) - (q.kind !== reliable));
   const present = page.kinds.map((kind) => points.some((point) => point.kind === kind));
+  present[0] ||= !points.length; // Vega cannot lay out an empty legend.
   for (const { scale } of [encoding.color, encoding.shape]) {
     scale.domain = scale.domain.filter((_, kind) => present[kind]);
     scale.range = scale.range.filter((_, kind) => present[kind]);
