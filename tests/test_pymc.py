@@ -5,6 +5,7 @@ import os
 import pickle
 import re
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -81,13 +82,20 @@ def test_transformed_variables_keep_their_jacobians_and_constants():
         pm.Beta("share", 2, 3)
         pm.Dirichlet("simplex", [[2.0, 3.0, 4.0], [5.0, 2.0, 2.0]])
         pm.ZeroSumNormal("effects", shape=3)
-        pm.LKJCholeskyCov("chol", n=3, eta=2, sd_dist=pm.Gamma.dist(4, 2), compute_corr=False)
     posterior, refit = plo.from_pymc(model, prior_as_trace(model))
-    assert posterior.draws.shape == (1, 4000, 1 + 2 + 1 + 4 + 2 + 6)
+    assert posterior.draws.shape == (1, 4000, 1 + 2 + 1 + 4 + 2)
     row = plo.bridge(posterior).row(0, named=True)
     assert row["reliable"] and abs(row["log_marginal"]) < 3 * row["mcse"] < 0.1
     with pytest.raises(plo.InputError, match="no observed variable"):
         refit(pl.DataFrame({"obs": [0]}))
+
+
+def test_an_lkj_prior_is_called_normalized_only_where_it_is():
+    with pm.Model() as model:
+        pm.LKJCholeskyCov("chol", n=2, eta=1, sd_dist=pm.Gamma.dist(4, 2), compute_corr=False)
+    posterior = plo.from_pymc(model, prior_as_trace(model)).posterior
+    row = plo.bridge(replace(posterior, normalized=True)).row(0, named=True)
+    assert posterior.normalized == (abs(row["log_marginal"]) < 3 * row["mcse"])
 
 
 class TwoVariables:
@@ -152,6 +160,16 @@ def test_k_fold_leaves_out_whole_sites(two):
     assert errors_in_mcse(table, exact).max() < 4
 
 
+def test_an_interrupted_sampler_stops_the_refits(two):
+    def interrupt(trace, draw):
+        if draw.draw_idx == 700:
+            raise KeyboardInterrupt
+
+    refit = plo.from_pymc(two.model, two.trace, callback=interrupt, **QUIET).refit
+    with pytest.raises(KeyboardInterrupt, match="without observation"):
+        plo.reloo(plo.loo(two.trace, var=["field", "bench"]), refit)
+
+
 def test_a_model_or_keys_that_are_not_the_traces_are_refused(two):
     posterior = plo.from_pymc(two.model, two.trace).posterior
     with pytest.raises(plo.InputError, match="same var="):
@@ -174,6 +192,7 @@ def test_a_model_or_keys_that_are_not_the_traces_are_refused(two):
         lambda: pm.Normal("x", shape=2, transform=pm.distributions.transforms.ordered),
         lambda: pm.CustomDist("x", logp=lambda value: -(value**2)),
         lambda: pm.VonMises("x"),
+        lambda: pm.GaussianRandomWalk("x", init_dist=pm.Flat.dist(), steps=3),
     ],
 )
 def test_a_density_that_may_lack_a_constant_is_not_called_normalized(add):

@@ -132,6 +132,17 @@ def test_finished_refits_survive(model, error):
     assert_same(table, plo.reloo(before, model.refit), 0)
 
 
+def test_a_lazy_repair_runs_each_refit_once_however_often_it_is_collected(model):
+    before = flagged(model.loo(), 2, 4, 17)
+    lazy = plo.reloo(before.lazy(), failing(model.refit, 2, RuntimeError("diverged")))
+    assert not model.calls
+    with pytest.raises(RuntimeError, match="without observation 4"):
+        lazy.collect()
+    assert_same(lazy.collect(), lazy.collect(), 0)
+    assert model.calls == [[2], [4], [17]]
+    assert_same(lazy, plo.reloo(before, model.refit), 0)
+
+
 def test_on_an_executor_a_running_refit_outlives_the_failure_of_another(model):
     started, failed = threading.Event(), threading.Event()
 

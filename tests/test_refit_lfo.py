@@ -67,13 +67,14 @@ def test_time_orders_the_series_and_ties_are_one_step():
     np.testing.assert_allclose(table["y"], [model.y[i : i + 2].sum() for i in starts])
 
 
-def test_it_resumes_after_a_failure(model):
+def test_it_resumes_after_a_failure(model, tmp_path):
     def fragile(keys):
         if keys["obs"][0] > 15:
             raise RuntimeError("diverged")
         return model.refit(keys)
 
-    with pytest.raises(RuntimeError, match=r"steps before observation \d+") as caught:
+    failure = pytest.raises(RuntimeError, match=r"steps before observation \d+")
+    with plo.Config(spill_dir=tmp_path), failure as caught:
         plo.lfo({"a": fragile}, model.data, history=15)
     table = plo.lfo({"a": model.refit}, model.data, history=15, resume=caught.value.partial)
     assert len(model.calls) == table["method"].eq("refit").sum()

@@ -232,7 +232,11 @@ class _Refit:
         with one_at_a_time:
             options = {"random_seed": int(rng.integers(2**30)), **defaults, **self.sample}
             trace = pm.sample(model=flat.without(left_out), **options)
-        theta = flat.unconstrained(_group(trace, "posterior"))
+        draws = _group(trace, "posterior")
+        # PyMC swallows Ctrl-C, and returns the draws that it has.
+        if any(draws.sizes[axis] < (options[f"{axis}s"] or 0) for axis in ("chain", "draw")):
+            raise KeyboardInterrupt
+        theta = flat.unconstrained(draws)
         rows = theta.reshape(-1, theta.shape[2])
         self._check_no_bound_stayed(rows, left_out)
         log_lik = flat.log_lik(rows).reshape(*theta.shape[:2], -1)

@@ -2,6 +2,7 @@
 
 import math
 import pickle
+import re
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,7 +16,9 @@ from .posterior import Floats
 # Compiled functions keep their buffers, and compiling changes global settings.
 one_at_a_time = threading.RLock()
 
-_IMPROPER = ("Flat", "HalfFlat", "ICAR", "CustomDist", "CustomSymbolicDist")
+_UNNORMALIZED = ("Flat", "HalfFlat", "CAR", "ICAR", "CustomDist", "CustomSymbolicDist")
+# PyMC 5.28 gives the LKJ densities a wrong constant, and 6.5 the right one.
+_LKJ, _LKJ_NORMALIZED_FROM = ("LKJCorr", "_LKJCholeskyCov"), (6, 5)
 
 
 class FlatModel:
@@ -132,17 +135,31 @@ def _forward(model: Any) -> Callable[..., Any]:
 
 def keeps_every_constant(model: Any) -> bool:
     """Whether the log density is known to integrate to the marginal likelihood."""
-    return not model.potentials and all(_is_normalized(model, rv) for rv in model.basic_RVs)
+    import pymc
+
+    version = tuple(map(int, re.findall(r"\d+", pymc.__version__)[:2]))
+    doubtful = {*_UNNORMALIZED, *(_LKJ if version < _LKJ_NORMALIZED_FROM else ())}
+    return (
+        not model.potentials
+        and not doubtful & _distributions_within(model.basic_RVs)
+        and all(_is_transformed_as_usual(model, rv) for rv in model.free_RVs)
+    )
 
 
-def _is_normalized(model: Any, rv: Any) -> bool:
+def _distributions_within(variables: Sequence[Any]) -> set[str]:
+    """Components count too, such as the first step of a random walk."""
+    from pytensor.graph import ancestors
+
+    ops = [variable.owner.op for variable in ancestors(variables) if variable.owner]
+    kinds = {kind for op in ops for kind in type(getattr(op, "core_op", op)).__mro__}
+    return {kind.__name__.removesuffix("RV") for kind in kinds}
+
+
+def _is_transformed_as_usual(model: Any, rv: Any) -> bool:
+    """One like `ordered` cuts the prior without renormalising; a circular one repeats it."""
     from pymc.distributions.transforms import _default_transform
 
-    op = rv.owner.op
-    if any(kind.__name__.removesuffix("RV") in _IMPROPER for kind in type(op).__mro__):
-        return False
-    if rv in model.observed_RVs or (transform := model.rvs_to_transforms[rv]) is None:
+    if (transform := model.rvs_to_transforms[rv]) is None:
         return True
-    # A transform that the user added, such as `ordered`, cuts the prior without renormalising it,
-    # and a circular one repeats it without end.
-    return type(transform) is type(_default_transform(op, rv)) and transform.name != "circular"
+    usual = _default_transform(rv.owner.op, rv)
+    return type(transform) is type(usual) and transform.name != "circular"

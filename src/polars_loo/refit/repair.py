@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -74,6 +75,20 @@ def warn_of_unreliable(table: pl.DataFrame) -> pl.DataFrame:
     return table
 
 
+class _Memory:
+    """A lazy result keeps its finished repairs, so that collecting it again repeats none."""
+
+    def __init__(self) -> None:
+        self._table, self._parts = pl.DataFrame(), list[pl.DataFrame]()
+
+    def recall(self, table: pl.DataFrame) -> list[pl.DataFrame]:
+        return self._parts if table.equals(self._table) else []
+
+    def merge(self, table: pl.DataFrame, parts: list[pl.DataFrame]) -> pl.DataFrame:
+        self._table, self._parts = table, [part for part in parts if part.height]
+        return _merged(table, self._parts) if self._parts else table
+
+
 @dataclass(frozen=True, kw_only=True)
 class Repair:
     verb: str
@@ -100,14 +115,17 @@ class Repair:
                 "group= and data= go together, for a table from plo.loo(group=...): data= has one "
                 "row per observation, with the group columns."
             )
-        frame = _completed(frame)
+        frame, memory = _completed(frame), _Memory()
 
         def repaired(_: pl.Expr | None = None) -> Iterator[pl.DataFrame]:
             table = frame.collect()
+            earlier = memory.recall(table)
+            done = [part[PRIVATE].item() for part in earlier]
             result = run_tasks(
                 f"plo.{self.verb}",
-                list(self._tasks(table, given)),
-                lambda parts: _merged(table, parts),
+                list(self._tasks(table, given, done)),
+                partial(memory.merge, table),
+                earlier=earlier,
                 executor=self.executor,
                 advice=f"Pass it to plo.{self.verb} to repair the rest.",
             )
@@ -117,7 +135,7 @@ class Repair:
             return deferred(self.verb, frame.collect_schema(), repaired)
         return next(repaired())
 
-    def _tasks(self, table: pl.DataFrame, given: Any) -> Iterator[Task]:
+    def _tasks(self, table: pl.DataFrame, given: Any, done: list[int]) -> Iterator[Task]:
         if table.is_empty():
             return
         present = table["model"].unique(maintain_order=True).to_list()
@@ -136,7 +154,9 @@ class Repair:
         for name, model in models.items():
             rows = numbered.filter(pl.col("model") == name)
             observations, units = self._observations(name, rows)
-            if flagged := self._flagged(rows, observations, units):
+            if flagged := self._flagged(
+                rows.remove(pl.col(PRIVATE).is_in(done)), observations, units
+            ):
                 yield from self.plan(name, model, observations, flagged)
 
     def _observations(self, model: str, rows: pl.DataFrame) -> tuple[Observations, pl.Series]:
@@ -203,8 +223,6 @@ def _completed(frame: pl.LazyFrame) -> pl.LazyFrame:
 
 
 def _merged(table: pl.DataFrame, parts: list[pl.DataFrame]) -> pl.DataFrame:
-    if not (parts := [part for part in parts if part.height]):
-        return table
     positions = pl.int_range(table.height, eager=True).to_frame(PRIVATE)
     new = pl.concat(parts, how="vertical_relaxed")
     new = positions.join(new, on=PRIVATE, how="left", maintain_order="left")
