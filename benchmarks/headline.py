@@ -58,8 +58,8 @@ def loo(peers):
     ]
     for label, call, target in cases:
         seconds, result = best_time(call)
-        # ArviZ 1 rounds the tail length the other way.
-        agree(result["elpd"].sum(), theirs, 1e-6)
+        for name, answer in theirs.items():  # ArviZ 1 rounds the tail length the other way.
+            agree(result["elpd"].sum(), {name: answer}, 1e-5 if name == "ArviZ 1" else 1e-10)
         rows.append(row(label, seconds, fastest, target))
     print_table(
         [

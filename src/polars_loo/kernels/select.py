@@ -56,13 +56,13 @@ def threshold(x: Floats, count: int, scratch: Floats) -> float:
 
     If `count` minima of disjoint groups lie under a value, so do `count` values: bisect on those.
     """
-    groups = min(len(x), (4 * count // LANES + 1) * LANES)
+    groups = min(len(x), (5 * count // 2 // LANES + 1) * LANES)
     minima = scratch[:groups]
     for i in range(0, groups, LANES):
-        store(minima, i, load(x, i, math.inf))
-    for start in range(groups, len(x), groups):
-        for i in range(0, min(groups, len(x) - start), LANES):
-            store(minima, i, minimum(load(x, start + i, math.inf), load(minima, i, math.inf)))
+        v, j = load(x, i, math.inf), i + groups
+        while j < len(x):
+            v, j = minimum(load(x, j, math.inf), v), j + groups
+        store(minima, i, v)
     low, high = extremes(minima)
     for _ in range(40):
         middle = 0.5 * low + 0.5 * high

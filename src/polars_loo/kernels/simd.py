@@ -118,8 +118,12 @@ def _sorting_network(*distances: int) -> Any:
     def emit(builder: Any, x: Any) -> Any:
         for distance in distances:
             other = _partner(builder, x, distance)
-            first = _FLAGS([lane < lane ^ distance for lane in range(LANES)])
-            x = builder.select(first, _min(builder, x, other), _max(builder, x, other))
+            # These, unlike a comparison, are not merged with the blend into slower code.
+            low, high = (_call(builder, f"llvm.{name}.v8f64", _DOUBLES, x, other) for name in ("minnum", "maxnum"))
+            low.fastmath.add("nnan")
+            high.fastmath.add("nnan")
+            picks = [lane if lane < lane ^ distance else LANES + lane for lane in range(LANES)]
+            x = builder.shuffle_vector(low, high, ir.VectorType(_I32, LANES)(picks))
         return x
 
     return _lanewise(_vector, 1, emit)
