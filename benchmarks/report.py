@@ -9,6 +9,7 @@ import statistics
 import sys
 import tempfile
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -59,6 +60,7 @@ def main() -> None:
     parser.add_argument("--observations", type=int, default=1_000_000)
     parser.add_argument("--keep", type=Path, help="Also save the report here.")
     options = parser.parse_args()
+    warnings.simplefilter("ignore", plo.ComparisonWarning)
     if not shutil.which("chromium"):
         sys.exit("Chromium is not on the PATH. On Debian: apt-get install chromium")
     with tempfile.TemporaryDirectory() as name:

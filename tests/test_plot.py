@@ -159,7 +159,9 @@ def test_pit_plots_show_the_test_and_its_points():
 
 
 def test_intervals_mark_the_observations_outside():
-    rows = points(plot.intervals(table([1, 2, 3], ["a"]))).sort("x")
+    chart = plot.intervals(table([1, 2, 3], ["a"]))
+    rows = points(chart).sort("x")
+    assert "66.7% in a" in subtitle(chart)
     assert rows["kind"].to_list() == ["observed, outside", "observed, inside", "observed, outside"]
 
 

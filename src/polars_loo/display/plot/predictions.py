@@ -9,6 +9,7 @@ import polars as pl
 from ...comparison.flags import DIAGNOSTIC_COLUMNS, unreliable
 from ...errors import InputError, counted
 from ...schema import Names
+from ..cells import text_of
 from ..observations import observations
 from . import look
 from .look import alt
@@ -48,6 +49,8 @@ def intervals(
     alt.FacetChart(...)
     """
     needed = ["y", "q5", "q50", "q95"]
+    miss = pl.max_horizontal(pl.col("q5") - pl.col("y"), pl.col("y") - pl.col("q95"))
+    outside = []
     with observations(
         predictions,
         "plot.intervals",
@@ -71,9 +74,9 @@ def intervals(
                 )
             n_without += rows.height - whole.height
             whole = whole.with_columns(flagged=unreliable(table.columns))
+            outside.append(f"{whole.select((miss > 0).mean()).item():.1%} in {text_of(model)}")
             scatter.add(model, whole, pl.col("y") - pl.col("q50"))
     panels, notes = scatter.finish()
-    miss = pl.max_horizontal(pl.col("q5") - pl.col("y"), pl.col("y") - pl.col("q95"))
     kind = (
         pl.when("flagged").then(pl.lit(_DOUBTFUL))
         .when(miss > 0).then(pl.lit(_OUTSIDE))
@@ -99,7 +102,8 @@ def intervals(
     ]
     notes = [
         "Blue bars: the 90% interval and median predicted with the observation left out. "
-        "About one in ten should fall outside.",
+        # Thinning draws too many of those outside to judge their share by eye.
+        f"About 10% should fall outside; {', '.join(outside)} do.",
         f"Not drawn: {counted(n_without, 'row')} without y or an interval." if n_without else "",
         *notes,
     ]

@@ -83,9 +83,10 @@ def _outline(rows: pl.DataFrame, room: int, n_extreme: int) -> pl.DataFrame:
     ranked = np.argpartition(score, [n_extreme - 1, len(score) - n_extreme])
     tails = np.concatenate([ranked[:n_extreme], ranked[-n_extreme:]])
     x, y = unit(x), unit(y)
-    # Without the shuffle, the row that stands for a cell would always be at one edge of it.
-    kept, cells = np.random.default_rng(0).permutation(len(x)), _FINEST_GRID
+    rng, kept, cells = np.random.default_rng(0), np.arange(len(x)), _FINEST_GRID
     while len(kept) > max(1, room - len(tails)):
+        # Without the shuffle, the row that stands for a cell would always be at one edge of it.
+        rng.shuffle(kept)
         column, line = (np.minimum(v[kept] * cells, cells - 1).astype(np.intp) for v in (x, y))
         occupant = np.full(cells**2, -1)
         occupant[column * cells + line] = kept
