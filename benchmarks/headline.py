@@ -58,8 +58,10 @@ def loo(peers):
     ]
     for label, call, target in cases:
         seconds, result = best_time(call)
-        for name, answer in theirs.items():  # ArviZ 1 rounds the tail length the other way.
-            agree(result["elpd"].sum(), {name: answer}, 1e-5 if name == "ArviZ 1" else 1e-10)
+        for name, answer in theirs.items():
+            # ArviZ 1 rounds the tail length the other way, and r_eff changes it.
+            same_tail = name != "ArviZ 1" and "estimated" not in label
+            agree(result["elpd"].sum(), {name: answer}, 1e-10 if same_tail else 1e-4)
         rows.append(row(label, seconds, fastest, target))
     print_table(
         [

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from .config import settings
 from .errors import DiskFullError
+from .interrupts import check_wanted
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _SPILL_REMEDY = "Free some space, or choose another folder with plo.Config(spill_dir=...)."
@@ -96,6 +97,7 @@ def stage(batches: Iterable[pl.DataFrame], cleanup: ExitStack) -> list[pl.DataFr
     held: list[pl.DataFrame] = []
     size, parent, folder = 0, _spill_folder(), None
     for batch in batches:
+        check_wanted()
         held.append(batch)
         size += int(batch.estimated_size())
         if size > settings().memory_budget // 8:

@@ -1,5 +1,7 @@
 """The command `polars-loo`."""
 
+import atexit
+import gc
 import signal
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,6 +15,7 @@ from ..comparison.summary import summary
 from ..display import terminal, words
 from ..errors import InputError, listed
 from ..sources.arguments import models_from_arguments
+from ..sources.plain import holds_scores, read_table
 from .options import (
     Baseline,
     Format,
@@ -23,7 +26,7 @@ from .options import (
     Sources,
     with_option_groups,
 )
-from .running import console, pointwise_of, print_frame, read_table, running
+from .running import console, pointwise_of, print_frame, running
 
 app = Typer(
     help="Which Bayesian model predicts best, and how far to trust that answer.",
@@ -96,7 +99,7 @@ def loo(
 ) -> None:
     """Score models by PSIS-LOO. The table shows totals; other formats give every observation."""
     with running(resources, explains_flags=output == Format.table):
-        if save and save.exists() and "elpd" not in _columns(save):
+        if save and save.exists() and not holds_scores(save):
             raise InputError(
                 f"{str(save)!r} exists and is not a pointwise table. Choose another name."
             )
@@ -109,13 +112,6 @@ def loo(
         # Scoring, unlike comparing, does not need the models to share their observations.
         totals = pl.concat([summary(rows) for rows in pointwise.partition_by("model")])
         return terminal.print_scores(console(), totals.drop("n_unreliable"), pointwise)
-
-
-def _columns(path: Path) -> list[str]:
-    try:
-        return pl.scan_parquet(path, glob=False).collect_schema().names()
-    except (pl.exceptions.PolarsError, OSError):
-        return []
 
 
 @app.command()
@@ -216,4 +212,7 @@ def report(
 def main() -> None:
     # Unwind as for Ctrl-C, so that temporary files are removed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Importing numba makes many objects that live to the end; scanning them is a tenth of a small job.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     app()

@@ -53,6 +53,7 @@ class Reading:
     chain: Annotated[str | None, _reading("The column that numbers the chain.")] = None
     draw: Annotated[str | None, _reading("The column that numbers the draw.")] = None
     log_lik: Annotated[str | None, _reading("The column with the log-likelihood.")] = None
+    y_rep: Annotated[str | None, _reading("The variable with the predictive draws.")] = None
     dims: Annotated[str | None, _reading("The axes of an array, such as draw,obs.")] = None
     n_chains: Annotated[int | None, _reading("Chains end to end, where they have no labels.")] = (
         None

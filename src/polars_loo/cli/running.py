@@ -21,7 +21,7 @@ from ..errors import InputError, ReliabilityWarning
 from ..schema import stack_models
 from ..scores.loo import loo
 from ..sources.arguments import models_from_arguments
-from ..sources.batches import naming
+from ..sources.plain import holds_scores, read_table
 from .options import Format, Reading, Resources, Scoring
 
 _FLAGS = [field.name for group in (Reading, Scoring, Resources) for field in fields(group)]
@@ -62,30 +62,12 @@ def running(resources: Resources, *, explains_flags: bool = False) -> Iterator[N
         raise typer.Exit(1) from None
 
 
-def read_table(path: Path) -> pl.DataFrame:
-    """A plain table that is not draws, such as `--data`."""
-    with naming(repr(str(path))):
-        if path.suffix.lower() in (".csv", ".tsv", ".txt"):
-            return pl.read_csv(path, infer_schema_length=None, glob=False)
-        return (pl.read_parquet if _is_parquet(path) else pl.read_ipc)(path.read_bytes())
-
-
-def _is_parquet(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(4) == b"PAR1"
-
-
 def _saved_scores(argument: str) -> pl.DataFrame | None:
     """The table, if an argument is a pointwise table such as `loo -o` writes."""
     name, _, rest = ("", "", argument) if Path(argument).exists() else argument.partition("=")
     path = Path(rest)
-    with naming(repr(rest)):
-        if not (
-            path.is_file()
-            and _is_parquet(path)
-            and "elpd" in pl.scan_parquet(path, glob=False).collect_schema()
-        ):
-            return None
+    if not holds_scores(path):
+        return None
     table = read_table(path)
     return (
         table

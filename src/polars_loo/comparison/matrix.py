@@ -8,7 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from ..config import settings
-from ..engine.threads import check_wanted
+from ..interrupts import check_wanted
 from ..scratch import Shelf
 from ..sources.batches import stream
 from .rows import Rows

@@ -1,23 +1,18 @@
 """Keys, values and numbers as text, the same in every table, chart and page."""
 
 import math
-import re
 from typing import Any
 
 import polars as pl
 
 from .words import printable
 
-# SVG cannot hold these, and the renderer aborts the process on them.
-_NOT_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
-
 
 def text_of(value: Any) -> str:
     """A key or a name, in full. A Struct reads `a=1, b=x`."""
     if isinstance(value, dict):
         return ", ".join(f"{text_of(name)}={text_of(part)}" for name, part in value.items())
-    text = "null" if value is None else printable(str(value))
-    return _NOT_XML.sub(lambda found: ascii(found[0])[1:-1], text)
+    return "null" if value is None else printable(value)
 
 
 def texts(values: pl.Series) -> pl.Series:

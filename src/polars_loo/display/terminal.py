@@ -10,18 +10,21 @@ from rich.table import Table
 from rich.text import Text
 
 from ..errors import counted
+from .cells import fixed, probability, text_of
 from .words import explain, flags_in, printable
 
-_DECIMALS = {"p_worse": 2, "weight": 2, "pareto_k": 2, "mcse": 2, "ess": 0}
+_DECIMALS = {"weight": 2, "pareto_k": 2, "mcse": 2, "ess": 0}
 _WORST_ROWS = 10
 
 
 def _cell(name: str, value: object, decimals: int | None) -> str:
     if value is None:
         return ""
-    if isinstance(value, float) and math.isfinite(value):
-        return f"{value:.6g}" if decimals is None else f"{value:z.{_DECIMALS.get(name, decimals)}f}"
-    return printable(value)
+    if not isinstance(value, float) or not math.isfinite(value):
+        return text_of(value)
+    if decimals is None:
+        return f"{value:.6g}"
+    return probability(value) if name == "p_worse" else fixed(value, _DECIMALS.get(name, decimals))
 
 
 def print_table(

@@ -26,14 +26,15 @@ _EXPLANATIONS = {
     "noisy. Draw more, or use a model with heavier tails.",
 }
 _OTHERWISE = "These estimates cannot be trusted. The glossary says why, and what to do."
-# Controls, and the format characters that reorder text.
-_HIDDEN = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+# Controls, the format characters that reorder text, and what XML cannot hold.
+_HIDDEN = re.compile(
+    "[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
 
 
 def printable(value: object) -> str:
     """A name or a key as text that cannot steer a terminal."""
-    text = ", ".join(map(printable, value.values())) if isinstance(value, dict) else str(value)
-    return _HIDDEN.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+    return _HIDDEN.sub(lambda found: found[0].encode("unicode_escape").decode(), str(value))
 
 
 def explain(flag: str) -> str:

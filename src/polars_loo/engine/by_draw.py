@@ -9,7 +9,6 @@ import polars as pl
 from numpy.typing import NDArray
 
 from ..config import settings
-from ..kernels.layout import contiguous
 from ..schema import obs_of
 from ..scratch import Shelf, Shelved
 from ..sources import Block, Draws, Source
@@ -32,6 +31,8 @@ class ByDraw:
         self._waiting.append(block)
 
     def flush(self) -> None:
+        from ..kernels.layout import contiguous
+
         if self._waiting:
             stacked = {
                 name: np.concatenate([block.values[name] for block in self._waiting])

@@ -11,6 +11,10 @@ from ..schema import obs_of
 from ..sources import Block, Draws
 
 
+class NotWhole(Exception):
+    """The guess that each block holds whole observations was wrong."""
+
+
 def repeated_draw(model: str, key: object, draw: str) -> InputError:
     return InputError(
         f"Model {model!r}, observation {shown(key)}: {draw} is repeated. If the input holds "

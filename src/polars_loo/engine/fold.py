@@ -13,12 +13,18 @@ from numpy.typing import NDArray
 
 from ..config import settings
 from ..errors import InputError
-from ..kernels.layout import contiguous
 from ..progress import progress
 from ..schema import MAX_MODELS, obs_of
 from ..sources import Block, BlockSource, Loader, Source, Table
-from .faults import NotFinite, Sample, check_finite, different_draws, find_not_finite, repeated_draw
-from .runs import NotWhole, run_loaders
+from .faults import (
+    NotFinite,
+    NotWhole,
+    Sample,
+    check_finite,
+    different_draws,
+    find_not_finite,
+    repeated_draw,
+)
 from .threads import threaded_map
 
 T = TypeVar("T")
@@ -70,14 +76,15 @@ def fold(
     Blocks are first taken as they come. Should they turn out not to be whole, which may show
     only at the very end, `gather` is abandoned and called again on regrouped blocks.
     """
+    from .regroup import Regrouper
+    from .runs import run_loaders
+
     if source.by_observation:
         try:
             loaders = run_loaders(source) if isinstance(source, Table) else _loaders(source)
             return _pass(source, loaders, source.size, work, gather, rules, trusted=False)
         except NotWhole:
             pass
-    from .regroup import Regrouper
-
     with closing(Regrouper(source.label)) as regrouper:
         with progress(f"Regrouping {_name(source)}", source.size) as advance:
             if isinstance(source, Table):
@@ -194,6 +201,8 @@ def _rows(block: Block, rows: slice | NDArray[np.intp]) -> Block:
 
 def prepared(block: Block) -> Block:
     """A block as kernels take it: contiguous doubles, with the draws in order."""
+    from ..kernels.layout import contiguous
+
     draws, order = block.draws.in_order
     values = {name: contiguous(array) for name, array in block.values.items()}
     if order is not None:

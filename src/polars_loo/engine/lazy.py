@@ -1,6 +1,5 @@
 """Lazy results. This is the one place that uses Polars' IO sources, which are marked unstable."""
 
-import threading
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextvars import copy_context
@@ -10,8 +9,8 @@ from operator import and_
 import polars as pl
 from polars.io.plugins import register_io_source
 
+from ..interrupts import Interest, interest
 from ..schema import stack_models
-from .threads import abandoned
 
 Producer = Callable[[pl.Expr | None], Iterator[pl.DataFrame]]
 """Yields a result. It may skip rows that the predicate excludes, but need not."""
@@ -53,8 +52,8 @@ def _interruptible(
     frames: Iterator[pl.DataFrame], nothing: pl.DataFrame
 ) -> Generator[pl.DataFrame, None, None]:
     """Polars can stop a source only between its frames: yield empty ones while the work runs."""
-    context, stop = copy_context(), threading.Event()
-    context.run(abandoned.set, stop)
+    context, caller = copy_context(), Interest()
+    context.run(interest.set, caller)
     with ThreadPoolExecutor(1, thread_name_prefix="polars-loo") as pool:
         try:
             while True:
@@ -65,7 +64,7 @@ def _interruptible(
                     return
                 yield frame
         finally:
-            stop.set()
+            caller.gone = True  # Not a call, in which a pending Ctrl-C could land.
             pool.submit(context.run, getattr(frames, "close", lambda: None))
 
 

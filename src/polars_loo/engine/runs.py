@@ -13,13 +13,14 @@ import polars as pl
 from numpy.typing import NDArray
 
 from ..config import settings
+from ..kernels.jit import readonly
+from ..kernels.layout import Bytes, bytes_repeat
 from ..sources import Block, Draws, Loader, Table
 from ..sources.base import check_draw_count
 from ..sources.batches import as_numbers, own_copy
+from .faults import NotWhole
 
-
-class NotWhole(Exception):
-    """The guess that each block holds whole observations was wrong."""
+_PLAIN = {pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt8, pl.UInt16, pl.UInt32, pl.UInt64}
 
 
 class _Run(NamedTuple):
@@ -62,14 +63,56 @@ def _run_length(rows: pl.DataFrame) -> int:
 
 def _changes(column: pl.Series) -> NDArray[Any]:
     """The positions whose value differs from the one before."""
-    if (numbers := _numbers(column)) is not None:
+    if _is_plain(column):
+        numbers = column.to_numpy()
         return np.flatnonzero(numbers[1:] != numbers[:-1]) + 1
     return column[1:].ne_missing(column[:-1]).arg_true().to_numpy() + 1
 
 
-def _numbers(column: pl.Series) -> NDArray[Any] | None:
-    column = column.to_physical()
-    return column.to_numpy() if column.dtype.is_integer() and column.dtype != pl.Int128 else None
+def _is_plain(column: pl.Series) -> bool:
+    return type(column.dtype) in _PLAIN
+
+
+def _raw(chunk: pl.Series) -> Bytes | None:
+    """Memory in which equal bytes mean equal values, if it can be had without a copy."""
+    if _is_plain(chunk):
+        return readonly(chunk.to_numpy().view(np.uint8))
+    if chunk.dtype == pl.String and len(chunk) > 2**14:  # For less, importing pyarrow costs more.
+        views = chunk.to_arrow(compat_level=pl.CompatLevel.newest())
+        return readonly(
+            np.frombuffer(views.buffers()[1], np.uint8, 16 * len(views), 16 * views.offset)
+        )
+    return _raw(physical) if _is_plain(physical := chunk.to_physical()) else None
+
+
+def _is_constant_in_runs(column: pl.Series, length: int) -> bool:
+    if column.dtype == pl.Struct:
+        return all(_is_constant_in_runs(field, length) for field in column.struct.unnest())
+    start = 0
+    for chunk in column.get_chunks():
+        if start % length and len(chunk) and column[start] != column[start - 1]:
+            return False
+        raw = _raw(chunk)
+        size = 0 if raw is None else len(raw) // max(len(chunk), 1)
+        proven = raw is not None and bytes_repeat(
+            raw, start % length * size, length * size, size, raw[:0]
+        )
+        if not proven and ((start + _changes(chunk)) % length).any():
+            return False
+        start += len(chunk)
+    return True
+
+
+def _repeats(column: pl.Series, pattern: pl.Series) -> bool:
+    if not _is_plain(column):
+        return pl.concat([pattern, column[: -len(pattern)]]).equals(column)
+    expected, start = _raw(pattern), 0
+    for chunk in map(_raw, column.get_chunks()):
+        assert chunk is not None and expected is not None
+        if not bytes_repeat(chunk, start % len(expected), len(expected), 0, expected):
+            return False
+        start += len(chunk)
+    return True
 
 
 def _first_run(table: Table, rows: pl.DataFrame, *, final: bool) -> _Run | None:
@@ -99,19 +142,14 @@ def _load(table: Table, rows: pl.DataFrame, run: _Run) -> list[Block]:
     regular = (
         rows.height % length == 0
         and all(_repeats(rows[expected.name], expected) for expected in run.pattern)
-        and all(not (_changes(rows[name]) % length).any() for name in columns.key)
-        and (table.model is not None or not len(_changes(rows[str(columns.model)])))
+        and all(_is_constant_in_runs(rows[name], length) for name in columns.key)
+        and (table.model is not None or _is_constant_in_runs(rows[str(columns.model)], rows.height))
     )
     if not regular:
         raise NotWhole
-    keys = pl.DataFrame([own_copy(rows[name].gather_every(length)) for name in columns.key])
+    starts = pl.Series(np.arange(0, rows.height, length, dtype=np.uint32))
+    keys = pl.DataFrame([own_copy(rows[name][starts]) for name in columns.key])
     values = {
         role: as_numbers(rows[name]).reshape(-1, length) for role, name in columns.values.items()
     }
     return [Block(run.model, keys, run.draws, values)]
-
-
-def _repeats(column: pl.Series, pattern: pl.Series) -> bool:
-    if (numbers := _numbers(column)) is not None:
-        return bool((numbers.reshape(-1, len(pattern)) == _numbers(pattern)).all())
-    return pl.concat([pattern, column[: -len(pattern)]]).equals(column)

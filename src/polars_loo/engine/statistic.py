@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 
 from ..config import Settings, settings, using
 from ..errors import InputError
+from ..interrupts import check_wanted
 from ..progress import progress
 from ..schema import obs_of
 from ..sources import Block, Source
 from .fold import Done, Ledger, Rules, fold
-from .threads import check_wanted
 
 Columns = Mapping[str, NDArray[Any]]
 

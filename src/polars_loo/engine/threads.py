@@ -1,27 +1,17 @@
 """Running tasks on threads, in order and a bounded number ahead."""
 
 import contextvars
-import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice
 from typing import TypeVar
 
 from ..config import settings
+from ..interrupts import check_wanted
 
 T = TypeVar("T")
 R = TypeVar("R")
-
-abandoned: contextvars.ContextVar[threading.Event | None] = contextvars.ContextVar(
-    "abandoned", default=None
-)
-"""Set when nobody waits for the result any more. Ctrl-C reaches only the main thread."""
-
-
-def check_wanted() -> None:
-    if (event := abandoned.get()) and event.is_set():
-        raise CancelledError
 
 
 def threaded_map(

@@ -1,13 +1,16 @@
 """How every kernel is compiled."""
 
 import sys
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
 import numpy as np
 from numba.core import event
+from numba.core.caching import FunctionCache
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
@@ -26,11 +29,29 @@ _OPTIONS = {
 }
 
 
+_SOURCES = sum(zlib.crc32(path.read_bytes()) for path in Path(__file__).parent.glob("*.py"))
+
+
+class _Cache(FunctionCache):
+    def _index_key(self, signature: Any, codegen: Any) -> tuple[Any, ...]:
+        """Numba's own key misses edits to a callee in another file, and bounds checking."""
+        return *super()._index_key(signature, codegen), _SOURCES, bool(numba.config.BOUNDSCHECK)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Numba first imports all it could compile, SciPy too, which takes longer than a small job."""
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(OSError):  # A full disk should cost time, not the result.
+            super().save_overload(signature, compiled)
+
+
 def kernel(function: F) -> F:
     """Compile a function that Python calls, and keep the machine code on disk if possible."""
     compiled = numba.njit(**_OPTIONS)(function)
     with suppress(RuntimeError):  # Nowhere to write: compile once per process instead.
-        compiled.enable_caching()
+        compiled._cache = _Cache(function)
     return compiled
 
 
@@ -55,7 +76,8 @@ class _CompileNotice(event.Listener):
     said = False
 
     def on_start(self, started: event.Event) -> None:
-        if not self.said and started.data["dispatcher"].__module__.startswith(__package__):
+        # Other libraries compile too, some of them functions that have no module.
+        if not self.said and str(started.data["dispatcher"].__module__).startswith(__package__):
             self.said = True
             print("polars-loo: compiling for first use, a few seconds...", file=sys.stderr)
 

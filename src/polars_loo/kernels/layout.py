@@ -9,6 +9,7 @@ from . import simd
 from .jit import Floats, Ints, kernel, readonly
 
 Codes = NDArray[np.int32]
+Bytes = NDArray[np.uint8]
 
 # A scattered value is filed under its observation's bucket, with one word that holds the
 # observation's place in the bucket and the draw.
@@ -43,6 +44,26 @@ def contiguous(values: NDArray[Any], dtype: Any = np.float64) -> NDArray[Any]:
         _transpose(readonly(values.T), out)
         return out
     return np.require(values, dtype, ["C", "A"])
+
+
+@kernel
+def bytes_repeat(x: Bytes, phase: int, period: int, shift: int, pattern: Bytes) -> bool:
+    """Whether each period of x is `pattern`; or, if that is empty, one item of `shift` bytes.
+
+    x starts `phase` bytes into a period.
+    """
+    start = 0
+    while start < len(x):
+        stop = min(start + period - phase, len(x))
+        own = x[start + shift : stop]
+        expected = pattern[phase:] if len(pattern) else x[start:]
+        differences = np.uint8(0)
+        for i in range(len(own)):
+            differences = np.uint8(differences | np.uint8(own[i] ^ expected[i]))
+        if differences:
+            return False
+        start, phase = stop, 0
+    return True
 
 
 @kernel

@@ -119,7 +119,10 @@ def _sorting_network(*distances: int) -> Any:
         for distance in distances:
             other = _partner(builder, x, distance)
             # These, unlike a comparison, are not merged with the blend into slower code.
-            low, high = (_call(builder, f"llvm.{name}.v8f64", _DOUBLES, x, other) for name in ("minnum", "maxnum"))
+            low, high = (
+                _call(builder, f"llvm.{name}.v8f64", _DOUBLES, x, other)
+                for name in ("minnum", "maxnum")
+            )
             low.fastmath.add("nnan")
             high.fastmath.add("nnan")
             picks = [lane if lane < lane ^ distance else LANES + lane for lane in range(LANES)]

@@ -13,8 +13,8 @@ from typing import Any
 import polars as pl
 
 from ..config import Settings, settings, using
-from ..engine.threads import check_wanted
 from ..errors import InputError, listed
+from ..interrupts import check_wanted
 from ..progress import progress
 from ..schema import DEFAULT_MODEL
 

@@ -164,6 +164,14 @@ def _check(table: pl.DataFrame, chosen: pl.Series, log_det: pl.Series, *, groupe
             "These rows are groups, whose Jacobian is a sum. Pass data= and the same group= as to "
             "plo.loo."
         )
+    if (
+        "target" in table.columns
+        and (chosen & table["target"].str.contains(r"horizon=([2-9]|\d\d)")).any()
+    ):
+        raise InputError(
+            "These rows each cover several steps. Add the Jacobian to the log-likelihood that "
+            "refit returns."
+        )
     if len(
         odd := table["obs"].filter(chosen & ~log_det.is_finite().fill_null(False)).unique().sort()
     ):

@@ -61,7 +61,9 @@ def _row_bytes(frame: pl.LazyFrame) -> int:
 
 def as_numbers(column: pl.Series) -> NDArray[Any]:
     """Floats for a kernel, without a copy where possible. A null becomes NaN."""
-    return (column if column.dtype == pl.Float32 else column.cast(pl.Float64)).to_numpy()
+    return (
+        column if column.dtype in (pl.Float32, pl.Float64) else column.cast(pl.Float64)
+    ).to_numpy()
 
 
 def own_copy(column: pl.Series) -> pl.Series:

@@ -12,7 +12,7 @@ from ..schema import common_key_type
 from .base import Source
 from .batches import naming
 from .frames import open_table
-from .paths import partitions
+from .paths import label_of, partitions
 from .request import Request
 from .table import Part
 
@@ -22,12 +22,7 @@ PARQUET, IPC = b"PAR1", b"ARROW1"
 def open_columnar(files: Sequence[Path], request: Request) -> Source:
     parts = [_part(path) for path in files]
     schema = _common_schema(parts)
-    label = (
-        repr(str(files[0]))
-        if len(files) == 1
-        else f"The set of files {listed(map(str, files), most=2)}"
-    )
-    return open_table(parts, schema, request, label)
+    return open_table(parts, schema, request, label_of(files))
 
 
 def _part(path: Path) -> Part:

@@ -7,7 +7,6 @@ from typing import Any
 import polars as pl
 
 from ..errors import InputError, listed
-from ..schema import col
 from .base import Source
 from .batches import naming
 from .columns import DRAW_LABELS, R_LABELS, resolve_columns, without_chain
@@ -42,6 +41,9 @@ def wide_selection(
     columns: list[str], text: list[str], request: Request, label: str
 ) -> Selection | None:
     """The columns to read if the table is wide, and None if it is long."""
+    lead = request.variables[0]
+    if lead in columns and not request.wants_parameters and not request.named(lead):
+        return None  # The usual case, which needs no parsing of names.
     if len(columns) < 100 and name_and_value(columns, label):
         return None
     return select_columns(columns, request, label, text=text)
@@ -95,7 +97,7 @@ def _open_long(
     columns = resolve_columns(schema, request, label)
     nested = [name for name in columns.needed if isinstance(schema[name], pl.List | pl.Array)]
     if {columns.chain, columns.draw} & set(nested):  # As `group_by(...).agg(...)` leaves them.
-        lists = [col(name) for name in nested]
+        lists = pl.selectors.by_name(nested)
         parts, schema, unread = _changed(lambda rows: rows.explode(lists), parts, schema, unread)
         return _open_long(parts, schema, request, label, unread)
 

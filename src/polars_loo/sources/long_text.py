@@ -58,6 +58,15 @@ def open_long_text(heads: Sequence[Head], request: Request) -> Source:
     return open_table(parts, pl.Schema(types), request, label)
 
 
+def read_plain_text(head: Head) -> pl.DataFrame:
+    """A table that is not draws, each column as numbers if nothing is lost by that."""
+    roles = _Roles([], [], None, None)
+    if (survey := _surveyed(head, roles, clean=False)) is None:
+        raise _fault(head, roles, "a line does not fit the header")
+    types = {name: _type_of(name, roles, {head: survey}) for name in columns_of(head)}
+    return _part(head, survey, roles, types).frame.lazy().collect()
+
+
 def _part(head: Head, survey: _Survey, roles: _Roles, types: dict[str, Kind]) -> Part:
     direct = {}
     if survey.clean:

@@ -65,16 +65,21 @@ class Table(Source):
                     row += batch.height
 
     def _checked(self, batch: pl.DataFrame, owner: str, row: int, models: set[str]) -> pl.DataFrame:
-        if changed := [name for name in batch.columns if batch[name].dtype != self.schema[name]]:
+        columns = {column.name: column for column in batch.get_columns()}
+        if changed := [
+            name for name, column in columns.items() if column.dtype != self.schema[name]
+        ]:
             batch = batch.cast({name: self.schema[name] for name in changed})
         for name in self.columns.labels:
-            if batch[name].has_nulls():
+            if columns[name].null_count():
                 raise InputError(
                     f"{owner}: column {name!r} is null in row "
                     f"{row + batch[name].is_null().arg_true()[0]:,} (counting from 0). Fill it "
                     "in, or drop such rows."
                 )
-        if (draw := self.columns.draw) and batch[draw].dtype in (pl.String, pl.Categorical):
+        if (draw := self.columns.draw) and isinstance(
+            self.schema[draw], pl.String | pl.Categorical | pl.Enum
+        ):
             numbers = batch[draw].cast(pl.String).cast(pl.Int64, strict=False)
             if numbers.has_nulls():  # As text, draw 10 would come before draw 2.
                 text = batch[draw].filter(numbers.is_null())[0]
@@ -127,7 +132,12 @@ class Table(Source):
         """The name of the model in one row of a batch."""
         if self.model is not None:
             return self.model
-        return rows[str(self.columns.model)].slice(position, 1).cast(pl.String)[0]
+        column = rows[str(self.columns.model)]
+        return (
+            column[position]
+            if column.dtype == pl.String
+            else column.slice(position, 1).cast(pl.String)[0]
+        )
 
     def _model(self) -> list[pl.Expr]:
         if self.model is not None or self.columns.model is None:

@@ -1,0 +1,31 @@
+"""Files that hold an ordinary table instead of draws: data, or saved scores."""
+
+from pathlib import Path
+
+import polars as pl
+
+from .batches import naming
+from .columnar import IPC, PARQUET
+from .columns import find_column
+from .long_text import read_plain_text
+from .text import read_head
+
+
+def read_table(path: Path) -> pl.DataFrame:
+    """A Parquet, Arrow or CSV file."""
+    with naming(label := repr(str(path))), path.open("rb") as file:
+        start = file.peek(len(IPC))
+        if start.startswith((PARQUET, IPC)):
+            return (pl.read_parquet if start.startswith(PARQUET) else pl.read_ipc)(file)
+        table = read_plain_text(read_head(path))
+    spelt = {find_column(table.columns, [name], label): name for name in ("obs", "y")}
+    return table.rename({found: name for found, name in spelt.items() if found})
+
+
+def holds_scores(path: Path) -> bool:
+    """Whether a path is a pointwise table in Parquet."""
+    if not path.is_file():
+        return False
+    with naming(repr(str(path))), path.open("rb") as file:
+        is_parquet = file.read(len(PARQUET)) == PARQUET
+        return is_parquet and "elpd" in pl.scan_parquet(path, glob=False).collect_schema()
