@@ -1,6 +1,5 @@
 """Set-up that the tests and the docstring examples share."""
 
-
 import numpy as np
 import polars as pl
 import pytest

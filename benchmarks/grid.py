@@ -56,7 +56,7 @@ class Grid:
             )
 
     def interfaces(self, verb, array, *, expression=None, name="log_lik"):
-        table = long_table(array, name)
+        table = long_table(array, name).rename({"obs": "parameter"} if name == "value" else {})
         table.write_parquet(path := self.peers.folder / "draws.parquet")
         yield "array", partial(verb, array)
         yield "DataFrame", partial(verb, table)

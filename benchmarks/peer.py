@@ -16,7 +16,8 @@ OLD = az.__version__.startswith("0.")
 
 
 def fit(**groups):
-    groups.setdefault("posterior", {"mu": next(iter(groups.values()))["y"][..., 0]})
+    if "posterior" not in groups:
+        groups["posterior"] = {"mu": groups["log_likelihood"]["y"][..., 0]}
     return az.from_dict(**groups) if OLD else az.from_dict(groups)
 
 

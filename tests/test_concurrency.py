@@ -185,6 +185,45 @@ plo.loo({source})
     assert not list((tmp_path / "spill").iterdir())
 
 
+def test_limits_are_refused_under_a_memory_cap(tmp_path):
+    (path := tmp_path / "wide.csv").write_text(
+        "".join(f"log_lik.{i}," for i in range(2_000_001)) + "\n" + "0," * 2_000_001 + "\n"
+    )
+    script = """
+import resource
+resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))
+for draws in np.broadcast_to(0.0, (4, 10**9, 1000)), sys.argv[1], dict.fromkeys(range(10**6)):
+    try:
+        plo.loo(draws)
+    except plo.InputError as error:
+        print(error)
+"""
+    said = run(script, path).communicate(timeout=120)[0].splitlines()
+    assert [
+        limit in line
+        for limit, line in zip(["10,000,000", "2,000,000", "100,000"], said, strict=True)
+    ] == [True] * 3
+
+
+def test_kernels_run_with_nowhere_to_keep_them():
+    script = """
+from numba.core import caching
+def refuse(self):
+    raise PermissionError
+caching._CacheLocator.ensure_cache_path = refuse
+print(plo.waic(np.zeros((1, 9, 1)) - 2)["elpd"].item())
+"""
+    output, errors = run(script).communicate(timeout=120)
+    assert output.split() == ["-2.0"]
+    assert "compiling" in errors
+
+
+def test_importing_loads_nothing_heavy():
+    output, _ = run("plo.loo, plo.compare, plo.Store\nprint(*sys.modules)").communicate(timeout=60)
+    assert "polars_loo.store" in output.split()
+    assert not {"numba", "scipy", "pyarrow", "altair", "xarray"} & set(output.split())
+
+
 def test_config_is_restored():
     before = plo.Config.state()
 

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from support import assert_same, long_table, normal_log_lik, shuffled
 
 import polars_loo as plo
+from polars_loo.sources import Request, open_sources
 
 ARRAY = normal_log_lik(40, 60, rho=0.4)
 ONE = long_table(ARRAY)
@@ -63,7 +64,7 @@ def test_the_array_is_scored_as_the_twin_does():
 
 @pytest.mark.parametrize("order", ORDERS)
 @pytest.mark.parametrize("budget", ["64kB", "512MB"])
-@pytest.mark.parametrize("kind", ["eager", "lazy", "parquet", "ipc", "stream"])
+@pytest.mark.parametrize("kind", ["eager", "lazy", "parquet", "ipc", "scan", "stream"])
 def test_every_order_from_every_container(order, budget, kind, tmp_path):
     table = ORDERS[order](TWO)
     table.write_parquet(tmp_path / "parquet", row_group_size=777)
@@ -71,7 +72,13 @@ def test_every_order_from_every_container(order, budget, kind, tmp_path):
     stream = pa.RecordBatchReader.from_batches(
         table.to_arrow().schema, iter(table.to_arrow().to_batches(501))
     )
-    source = {"eager": table, "lazy": table.lazy(), "stream": stream}.get(kind, tmp_path / kind)
+    opened = {
+        "eager": table,
+        "lazy": table.lazy(),
+        "scan": pl.scan_ipc(tmp_path / "ipc"),
+        "stream": stream,
+    }
+    source = opened.get(kind, tmp_path / kind)
     with plo.Config(memory_budget=budget, spill_dir=tmp_path / "spill"):
         found = plo.loo(source).lazy().collect()
     assert_same(found, plo.loo(TWO))
@@ -202,6 +209,21 @@ def test_files_of_one_model(column, tmp_path):
         rows.write_parquet(tmp_path / f"{number}.parquet")
     assert_same(plo.loo(tmp_path), plo.loo(ONE))
     assert_same(plo.loo(pl.scan_parquet(tmp_path)).head(3), plo.loo(ONE).head(3))
+
+
+@pytest.mark.parametrize(
+    ("write", "scan"),
+    [(pl.DataFrame.write_parquet, pl.scan_parquet), (pl.DataFrame.write_ipc, pl.scan_ipc)],
+)
+def test_one_large_row_group_is_read_in_pieces(write, scan, tmp_path):
+    rows = pl.DataFrame({"obs": range(40), "log_lik": ARRAY.reshape(240, 40).T.copy()})
+    write(rows, path := tmp_path / "draws")
+    with plo.Config(memory_budget="128kB"):
+        for source in path, scan(path):
+            (opened,) = open_sources(source, Request())
+            assert max(batch.height for batch in opened.table.batches()) < 10
+            assert_same(plo.loo(source, n_chains=4), plo.loo(ARRAY))
+        assert_same(plo.loo(scan(path).head(7), n_chains=4), plo.loo(ARRAY[..., :7]))
 
 
 def test_a_function_gives_what_its_array_gives():

@@ -53,7 +53,7 @@ class Shelf:
     """
 
     def __init__(self) -> None:
-        self._room = settings().memory_budget // 4
+        self._room = settings().memory_budget // 8
         self._folder = _spill_folder()
         self._file: IO[bytes] | None = None
         self._end = 0

@@ -212,7 +212,7 @@ def report(
 def main() -> None:
     # Unwind as for Ctrl-C, so that temporary files are removed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    # Importing numba makes many objects that live to the end; scanning them is a tenth of a small job.
+    # Numba's import makes many lasting objects, and scanning them is a tenth of a small job.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     app()

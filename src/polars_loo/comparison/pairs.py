@@ -120,7 +120,9 @@ def _differs(reference: pl.Series) -> pl.Expr:
     y, other = pl.col("y"), pl.col("reference_y")
     if not reference.dtype.is_float():
         return y != other
-    return (y - other).abs().fill_nan(0) > _FLOAT32_PRECISION * other.abs()
+    # A value near 0 that was computed, as by centring, carries the rounding of its larger inputs.
+    typical = reference.filter(reference.is_finite()).abs().median() or 0.0
+    return (y - other).abs().fill_nan(0) > _FLOAT32_PRECISION * other.abs().clip(pl.lit(typical))
 
 
 def check_comparable(rows: Rows, ranking: pl.DataFrame) -> None:

@@ -3,25 +3,22 @@
 import numpy as np
 import polars as pl
 
-from ..kernels.jit import Ints
-from ..kernels.layout import Codes, encode
+from ..kernels.jit import Ints, readonly
+from ..kernels.layout import Codes, encode, mix_in
 from ..sources.batches import own_copy
-
-_ODD = np.int64(0x5851F42D4C957F2D)
 
 
 def _fingerprints(rows: pl.DataFrame) -> Ints:
     """One word per row. Should two keys ever share one, their draws clash and are reported."""
-    words = None
+    words = np.zeros(rows.height, np.int64)
     for column in rows:
-        exact = column.dtype.is_integer() and column.dtype != pl.Int128
-        numbers = (column.fill_null(0) if exact else column.hash()).to_numpy()
-        if words is None:
-            words = numbers.astype(np.int64)
-        else:
-            words *= _ODD
-            np.add(words, numbers, out=words, dtype=np.int64, casting="unsafe")
-    assert words is not None
+        exact, start = column.dtype.is_integer() and column.dtype != pl.Int128, 0
+        column = (
+            column.hash() if not exact else column.fill_null(0) if column.has_nulls() else column
+        )
+        for chunk in column.get_chunks():
+            mix_in(words[start:], readonly(chunk.to_numpy()))
+            start += len(chunk)
     return words
 
 

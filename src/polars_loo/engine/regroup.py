@@ -62,7 +62,7 @@ class Regrouper:
 
     def _row_jobs(self, table: Table, advance: Callable[[int], None]) -> Iterator[_Job]:
         columns, counts = table.columns, np.zeros(0, np.int32)
-        for rows in _rebatched(table.batches(), max(1, settings().batch_bytes // 24)):
+        for rows in _rebatched(table.batches(), max(1, settings().batch_bytes // 32)):
             keys = rows[list(columns.key)]
             if table.model is None:
                 keys = keys.with_columns(rows[str(columns.model)].alias(PRIVATE))
@@ -122,20 +122,22 @@ class Regrouper:
             return
         keys, ids = self._obs.rows(), self._draws.rows()
         draws = Draws.of(ids.get_column("chain", default=None), ids["draw"], ordered=self._ordered)
+        draws, order = draws.in_order
+        columns = (np.arange(len(draws)) if order is None else np.argsort(order)).astype(np.int32)
         share = settings().memory_budget // 8 // max(4, settings().workers)
         step = max(1, share // (8 * len(draws) * len({name for _, name in self._segments})))
         if step >> BUCKET_BITS:
             step = step >> BUCKET_BITS << BUCKET_BITS
         for first in range(0, keys.height, step):
-            yield partial(self._load, first, keys.slice(first, step), draws)
+            yield partial(self._load, first, keys.slice(first, step), draws, columns)
 
-    def _load(self, first: int, keys: pl.DataFrame, draws: Draws) -> list[Block]:
+    def _load(self, first: int, keys: pl.DataFrame, draws: Draws, columns: Codes) -> list[Block]:
         shape = keys.height, len(draws)
         values = {name: np.zeros(shape) for _, name in self._segments}
         seen = {name: np.zeros(shape, np.uint8) for _, name in self._segments}
         for (_, name), segments in self._segments.items():
             for segment in segments:
-                segment.place(first, values[name], seen[name])
+                segment.place(first, columns, values[name], seen[name])
         models = keys.get_column(PRIVATE, default=pl.Series([self._model] * keys.height)).cast(
             pl.String
         )

@@ -14,8 +14,11 @@ from ..scratch import Shelf
 
 
 class Segment(Protocol):
-    def place(self, first: int, out: Floats, seen: NDArray[np.uint8]) -> None:
-        """Fill in the observations from code `first` on, and count the draws in `seen`."""
+    def place(self, first: int, columns: Codes, out: Floats, seen: NDArray[np.uint8]) -> None:
+        """Fill in the observations from code `first` on, and count the draws in `seen`.
+
+        `columns` has the place of each draw's code.
+        """
 
 
 class Rectangle:
@@ -33,7 +36,7 @@ class Rectangle:
         dtype = np.float32 if values.dtype == np.float32 else np.float64
         self._values = shelf.put(layout.contiguous(values, dtype))
 
-    def place(self, first: int, out: Floats, seen: NDArray[np.uint8]) -> None:
+    def place(self, first: int, columns: Codes, out: Floats, seen: NDArray[np.uint8]) -> None:
         low, high = max(first, self._first), min(first + len(out), self._stop)
         if low >= high:
             return
@@ -44,7 +47,7 @@ class Rectangle:
             start, stop = map(int, np.searchsorted(self._obs, [low, high]))
             rows = self._obs[start:stop] - np.int32(first)
         values = self._shelf.get(self._values, start * len(self._draws), stop * len(self._draws))
-        layout.place_rectangle(rows, self._draws, values, out, seen)
+        layout.place_rectangle(rows, columns[self._draws], values, out, seen)
 
 
 class Scatter:
@@ -55,7 +58,7 @@ class Scatter:
         self._starts = starts.astype(np.int32)
         self._shelf, self._slots, self._values = shelf, shelf.put(slots), shelf.put(values)
 
-    def place(self, first: int, out: Floats, seen: NDArray[np.uint8]) -> None:
+    def place(self, first: int, columns: Codes, out: Floats, seen: NDArray[np.uint8]) -> None:
         bucket = first >> BUCKET_BITS
         starts = self._starts[bucket : ((first + len(out) - 1) >> BUCKET_BITS) + 2]
         if len(starts) and starts[0] < starts[-1]:
@@ -64,7 +67,7 @@ class Scatter:
                 for part in (self._slots, self._values)
             )
             layout.place_scattered(
-                starts, (bucket << BUCKET_BITS) - first, slots, values, out, seen
+                starts, (bucket << BUCKET_BITS) - first, columns, slots, values, out, seen
             )
 
 

@@ -38,7 +38,7 @@ class _Cache(FunctionCache):
         return *super()._index_key(signature, codegen), _SOURCES, bool(numba.config.BOUNDSCHECK)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        """Numba first imports all it could compile, SciPy too, which takes longer than a small job."""
+        """Numba would first import all that it can compile, which outlasts a small job."""
         with self._guard_against_spurious_io_errors():
             return self._load_overload(signature, context)
 

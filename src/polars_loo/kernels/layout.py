@@ -67,6 +67,12 @@ def bytes_repeat(x: Bytes, phase: int, period: int, shift: int, pattern: Bytes) 
 
 
 @kernel
+def mix_in(words: Ints, numbers: NDArray[Any]) -> None:
+    for i in range(len(numbers)):
+        words[i] = words[i] * 0x5851F42D4C957F2D + np.int64(numbers[i])
+
+
+@kernel
 def encode(
     prints: Ints, start: int, table: Ints, count: int, codes: Codes, firsts: Codes
 ) -> tuple[int, int]:
@@ -134,6 +140,7 @@ def file_by_bucket(
 def place_scattered(
     starts: Codes,
     first_row: int,
+    columns: Codes,
     slots: NDArray[np.uint32],
     values: NDArray[Any],
     out: Floats,
@@ -144,7 +151,7 @@ def place_scattered(
         for i in range(starts[bucket] - starts[0], starts[bucket + 1] - starts[0]):
             row = first_row + (bucket << BUCKET_BITS) + np.int64(slots[i] >> _DRAW_BITS)
             if 0 <= row < len(out):
-                draw = np.uint64(slots[i] & ((1 << _DRAW_BITS) - 1))
+                draw = np.uint32(columns[np.uint32(slots[i] & ((1 << _DRAW_BITS) - 1))])
                 out[row, draw] = values[i]
                 seen[row, draw] = min(seen[row, draw] + 1, 2)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
@@ -67,7 +68,11 @@ def as_numbers(column: pl.Series) -> NDArray[Any]:
 
 
 def own_copy(column: pl.Series) -> pl.Series:
-    """Keys that are kept must not pin their batch: long strings point into shared buffers."""
-    if column.dtype == pl.String and column.str.len_bytes().gt(12).any():
-        return pl.Series(column.name, column.to_list(), pl.String)
-    return column
+    """Keys that are kept must not pin their batch, as a slice or a string in its buffers would."""
+    if column.dtype in (pl.String, pl.Binary):
+        return pl.Series(column.name, column.to_list(), column.dtype)
+    if column.dtype == pl.Struct and not column.has_nulls():
+        return pl.DataFrame([own_copy(field) for field in column.struct.unnest()]).to_struct(
+            column.name
+        )
+    return column[np.arange(len(column), dtype=np.uint32)]

@@ -8,9 +8,10 @@ import polars as pl
 from ..schema import col
 from .batches import naming
 from .cell_frames import CellFrames
-from .columnar import IPC, open_columnar
+from .columnar import open_columnar
 from .columns import label_columns
 from .files import open_text, reader_of
+from .oversized import IPC
 from .paths import partitions
 from .request import Request
 from .stan_config import Chain, is_stan

@@ -9,10 +9,11 @@ from .arrays import open_npy
 from .base import Source
 from .batches import naming
 from .cmdstan import open_run
-from .columnar import IPC, PARQUET, open_columnar
+from .columnar import open_columnar
 from .columns import R_LABELS, without_chain
 from .frames import wide_selection
 from .long_text import open_long_text
+from .oversized import IPC, PARQUET
 from .paths import PathLike, expand, file_names, partitions
 from .request import FILE, Request
 from .stan_config import is_stan

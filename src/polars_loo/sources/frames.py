@@ -11,6 +11,7 @@ from .base import Source
 from .batches import naming
 from .columns import DRAW_LABELS, R_LABELS, resolve_columns, without_chain
 from .lists import Lists, chains_in
+from .oversized import reader_for_scan
 from .packed import Packed, is_packed
 from .request import Request
 from .stacked import name_and_value, reshaping
@@ -23,7 +24,9 @@ _Batches = Iterator[pl.DataFrame] | None
 
 
 def open_frame(frame: pl.DataFrame | pl.LazyFrame, request: Request) -> Source:
-    return open_table([Part(frame)], frame.collect_schema(), request, request.label)
+    schema = frame.collect_schema()
+    part = Part(frame, read=reader_for_scan(frame, schema))
+    return open_table([part], schema, request, request.label)
 
 
 def open_stream(stream: Any, request: Request) -> Source:

@@ -13,6 +13,7 @@ from ..config import settings
 from ..errors import InputError, shown
 from ..schema import obs_of
 from .base import Block, BlockSource, Draws, Loader, Source, check_draw_count
+from .batches import own_copy
 from .request import split_into_chains
 from .table import Table
 
@@ -96,7 +97,8 @@ class Lists(BlockSource):
         chain = rows[columns.chain][0] if columns.chain else None
         values = {role: as_matrix(rows[name]) for role, name in columns.values.items()}
         draws = positional_draws(n_draws, self.n_chains, chain)
-        return Block(self.table.model_of(rows), rows[list(columns.key)], draws, values)
+        keys = pl.DataFrame([own_copy(rows[name]) for name in columns.key])
+        return Block(self.table.model_of(rows), keys, draws, values)
 
     def lookup(self, columns: Sequence[str]) -> pl.DataFrame:
         return self.table.lookup(columns)

@@ -5,9 +5,9 @@ from pathlib import Path
 import polars as pl
 
 from .batches import naming
-from .columnar import IPC, PARQUET
 from .columns import find_column
 from .long_text import read_plain_text
+from .oversized import IPC, PARQUET
 from .text import read_head
 
 

@@ -195,11 +195,19 @@ class Table(Source):
         ).collect()
         if counts.is_empty() or counts.null_count().sum_horizontal().item():
             return [self]  # Its worker reports the fault.
-        per_row = self._values_per_row()
+        head = next(self.batches()).head(2**17)
+        per_row = max(
+            1, int(head[next(iter(self.columns.values.values()))][:1].estimated_size()) // 8
+        )
+        # Unless rows come by observation, no share can skip any of the files: make few.
+        rows_per_key = int(counts[PRIVATE].sum()) / counts.height
+        most = (
+            256 if head.height / head[lead].n_unique() > min(rows_per_key, head.height) / 20 else 4
+        )
         shares: list[Source] = []
         for rows in counts.partition_by(model) if model and self.model is None else [counts]:
             keys = rows[lead].unique().sort()
-            step = -(-len(keys) // share_count(int(rows[PRIVATE].sum()) * per_row))
+            step = -(-len(keys) // min(most, share_count(int(rows[PRIVATE].sum()) * per_row)))
             for start in range(0, len(keys), step):
                 low, high = (
                     pl.lit(keys[i], keys.dtype) for i in (start, min(start + step, len(keys)) - 1)
@@ -210,12 +218,6 @@ class Table(Source):
                 keep = partial(_filtered, derived=[], predicate=inside)
                 shares.append(self.replace(parts=[_narrowed(part, keep) for part in self.parts]))
         return shares
-
-    def _values_per_row(self) -> int:
-        name = next(iter(self.columns.values.values()))
-        if not self.schema[name].is_nested():
-            return 1
-        return max(1, int(next(self.batches())[name].head(1).estimated_size()) // 8)
 
 
 def _filtered(

@@ -1,40 +1,24 @@
 """A folder of pointwise results, one Parquet file per model."""
 
-import hashlib
-import json
 import os
 import re
-import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import polars as pl
 from polars.testing import assert_frame_equal
 
-from .comparison.compare import compare
-from .comparison.inputs import as_pointwise
-from .data import as_frame
-from .errors import InputError, listed, shown
-from .schema import Names, names, stack_models
-from .scores.loo import loo
-from .scratch import reporting_full_disk
-from .sources import DrawsLike
-from .sources.batches import naming
-from .sources.fingerprint import fingerprint
-
-FORMAT_VERSION = 1
-_MARKER, _METADATA_KEY = "polars-loo.json", "polars_loo"
-
-
-class _Entry(NamedTuple):
-    path: Path
-    model: str
-    schema: pl.Schema
-    source: str | None
-    """The fingerprint of the files and options that it came from."""
-    siblings: int
-    """How many models came from that source."""
+from ..comparison.compare import compare
+from ..comparison.inputs import as_pointwise
+from ..data import as_frame
+from ..errors import InputError, listed, shown
+from ..schema import Names, names, stack_models
+from ..scores.loo import loo
+from ..sources import DrawsLike
+from ..sources.fingerprint import fingerprint
+from ..sources.plain import holds_scores, read_table
+from .folder import Folder
 
 
 class Store:
@@ -53,19 +37,17 @@ class Store:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser().absolute()
-        self._folder = self.path / "pointwise"
-        self._known: dict[tuple[str, int, int], _Entry] = {}
-        self._check_format()
+        self._folder = Folder(self.path)
 
     def __repr__(self) -> str:
         return f"Store({str(self.path)!r})"
 
     def __contains__(self, name: object) -> bool:
-        return self._file(str(name)).exists()
+        return self._folder.file(str(name)).exists()
 
     def models(self) -> list[str]:
         """The names of the stored models, sorted."""
-        return [entry.model for entry in self._entries()]
+        return [entry.model for entry in self._folder.entries()]
 
     def add(self, name: str, source: DrawsLike, *, replace: bool = False, **options: Any) -> bool:
         """Score one model with `loo`, or take its finished pointwise table, and store the result.
@@ -77,7 +59,12 @@ class Store:
         Returns whether the store changed.
         """
         name, origin = str(name), fingerprint(source, options)
-        if origin and name in self and self._entry(self._file(name)).source == origin:
+        self._folder.check_format()
+        if (
+            origin
+            and (stored := self._folder.entry(self._folder.file(name)))
+            and stored.source == origin
+        ):
             return False
         table = _pointwise(source, options, name)
         return self._write(table.with_columns(model=pl.lit(name)), origin, 1, replace)
@@ -90,7 +77,7 @@ class Store:
             return list(map(str, sources))
         origin = fingerprint(sources, options)
         origin = origin and f"{origin} with its own names"
-        found = [entry for entry in self._entries() if origin and entry.source == origin]
+        found = [entry for entry in self._folder.entries() if origin and entry.source == origin]
         if found and len(found) == found[0].siblings:
             return [entry.model for entry in found]
         tables = _pointwise(sources, options, None).partition_by("model")
@@ -100,14 +87,16 @@ class Store:
 
     def remove(self, name: str) -> None:
         """Delete a model's results."""
-        self._check_format()
+        self._folder.check_format()
         self._require([str(name)])
-        self._file(str(name)).unlink(missing_ok=True)
+        self._folder.file(str(name)).unlink(missing_ok=True)
 
     def pointwise(self, *, models: Names | None = None) -> pl.LazyFrame:
         """The pointwise table of the models that are stored now, or of some of them."""
         wanted = self._require(names(models))
-        entries = [entry for entry in self._entries() if models is None or entry.model in wanted]
+        entries = [
+            entry for entry in self._folder.entries() if models is None or entry.model in wanted
+        ]
         if not entries:
             raise InputError(
                 f"There is no model in {str(self.path)!r}. Check the path, or add one."
@@ -149,11 +138,6 @@ class Store:
                 f"The query failed: {reason}. The tables are {listed(frames)}."
             ) from error
 
-    def _file(self, name: str) -> Path:
-        """The digest tells names apart, on any file system; the rest is for people."""
-        digest = hashlib.sha256(name.encode()).hexdigest()[:24]
-        return self._folder / f"{digest}-{re.sub(r'[^A-Za-z0-9]+', '_', name)[:40]}.parquet"
-
     def _require(self, wanted: list[str]) -> set[str]:
         if missing := [name for name in wanted if name not in self]:
             raise InputError(
@@ -161,101 +145,31 @@ class Store:
             )
         return set(wanted)
 
-    def _check_format(self) -> None:
-        marker = self.path / _MARKER
-        if self.path.is_file() or (self._folder.exists() and not marker.exists()):
-            raise InputError(
-                f"{str(self.path)!r} holds something other than a store. Choose another folder."
-            )
-        if not marker.exists():
-            return
-        try:
-            newer = (version := json.loads(marker.read_bytes())["format_version"]) > FORMAT_VERSION
-        except (ValueError, KeyError, TypeError) as error:
-            raise InputError(
-                f"{str(marker)!r} is damaged. Restore it from a copy of the store."
-            ) from error
-        if newer:
-            raise InputError(
-                f"The store {str(self.path)!r} has format version {version}, and this polars-loo "
-                f"reads up to version {FORMAT_VERSION}. Upgrade polars-loo."
-            )
-
-    def _entries(self) -> list[_Entry]:
-        self._check_format()
-        entries = []
-        for path in self._folder.glob("*.parquet"):
-            try:
-                entries.append(self._entry(path))
-            except (InputError, FileNotFoundError):
-                if path.exists():  # Otherwise another process has just removed it.
-                    raise
-        return sorted(entries, key=lambda entry: entry.model)
-
-    def _entry(self, path: Path) -> _Entry:
-        status = path.stat()
-        key = path.name, status.st_ino, status.st_mtime_ns
-        if key not in self._known:
-            with naming(repr(str(path))), path.open("rb") as file:
-                notes = pl.read_parquet_metadata(file).get(_METADATA_KEY)
-                file.seek(0)
-                schema = pl.scan_parquet(file).collect_schema()
-            if notes is None:
-                raise InputError(
-                    f"{str(path)!r} was not written by this store. Move it out, and use add."
-                )
-            self._known[key] = _Entry(path, schema=schema, **json.loads(notes))
-        return self._known[key]
-
     def _write(self, table: pl.DataFrame, origin: str | None, siblings: int, replace: bool) -> bool:
-        from filelock import FileLock
-
-        name = table["model"][0]
-        if len(
-            faulty := table["obs"].filter(table["obs"].is_duplicated() | table["obs"].is_null())
-        ):
+        name, obs = table["model"][0], table["obs"]
+        if len(faulty := obs.filter(obs.is_duplicated() | obs.is_null())):
             raise InputError(
                 f"Model {name!r}: observation {shown(faulty[0])} is repeated or null. Give one "
                 "row for each."
             )
-        path, notes = (
-            self._file(name),
-            json.dumps({"model": name, "source": origin, "siblings": siblings}),
-        )
-        self.path.mkdir(parents=True, exist_ok=True)
-        with reporting_full_disk(self.path), FileLock(self.path / ".lock"):
+        with self._folder.locked():
             self._check_joins(name, table.schema)
-            for leftover in self.path.glob(".incoming-*"):  # Only the lock's holder writes these.
-                leftover.unlink()
-            if not self._folder.exists():
-                self._publish(
-                    self.path / _MARKER,
-                    lambda file: file.write(
-                        json.dumps({"format_version": FORMAT_VERSION}).encode()
-                    ),
-                )
-                self._folder.mkdir()
-            stored = (
-                pl.read_parquet(path, glob=False, hive_partitioning=False)
-                if path.exists()
-                else None
-            )
-            same = stored is not None and _same_result(stored, table)
-            if stored is not None and not same and not replace:
+            same = name in self and _same_result(read_table(self._folder.file(name)), table)
+            if name in self and not same and not replace:
                 raise InputError(
                     f"The store already has a different result for model {name!r}. Pass "
                     "replace=True to overwrite it, or choose another name."
                 )
             if origin or not same:  # An equal result is rewritten only to note its new source.
-                self._publish(
-                    path, lambda file: table.write_parquet(file, metadata={_METADATA_KEY: notes})
-                )
+                self._folder.write(table, origin, siblings)
         return not same
 
     def _check_joins(self, name: str, schema: pl.Schema) -> None:
         """One model that does not stack with the others would make the whole store unreadable."""
         others = {
-            repr(entry.schema): entry.schema for entry in self._entries() if entry.model != name
+            repr(entry.schema): entry.schema
+            for entry in self._folder.entries()
+            if entry.model != name
         }
         try:
             stack_models([pl.DataFrame(schema=columns) for columns in (*others.values(), schema)])
@@ -265,20 +179,11 @@ class Store:
                 f"({error}). Cast or rename it."
             ) from error
 
-    def _publish(self, path: Path, write: Callable[[Any], object]) -> None:
-        incoming = self.path / f".incoming-{uuid.uuid4().hex}"
-        try:
-            with incoming.open("wb") as file:
-                write(file)
-                file.flush()
-                os.fsync(file.fileno())
-            incoming.replace(path)
-        finally:
-            incoming.unlink(missing_ok=True)
-
 
 def _pointwise(source: DrawsLike, options: dict[str, Any], name: str | None) -> pl.DataFrame:
     """The source itself if it is a pointwise table, or else its `loo`."""
+    if isinstance(source, str | os.PathLike) and holds_scores(Path(source)):
+        source = read_table(Path(source))
     if isinstance(source, pl.DataFrame | pl.LazyFrame):
         columns = source.collect_schema().names()
     else:

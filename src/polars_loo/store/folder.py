@@ -1,0 +1,121 @@
+"""The files of a store, and how they change without ever being half written."""
+
+import hashlib
+import json
+import os
+import re
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, NamedTuple
+
+import polars as pl
+
+from ..errors import InputError
+from ..scratch import reporting_full_disk
+from ..sources.batches import naming
+
+FORMAT_VERSION = 1
+_MARKER, _METADATA_KEY = "polars-loo.json", "polars_loo"
+
+
+class Entry(NamedTuple):
+    path: Path
+    model: str
+    schema: pl.Schema
+    source: str | None
+    """The fingerprint of the files and options that it came from."""
+    siblings: int
+    """How many models came from that source."""
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        self.path, self._tables = path, path / "pointwise"
+        self._known: dict[tuple[str, int, int], Entry] = {}
+        self.check_format()
+
+    def file(self, model: str) -> Path:
+        """The digest tells names apart, on any file system; the rest is for people."""
+        digest = hashlib.sha256(model.encode()).hexdigest()[:24]
+        return self._tables / f"{digest}-{re.sub(r'[^A-Za-z0-9]+', '_', model)[:40]}.parquet"
+
+    def check_format(self) -> None:
+        marker = self.path / _MARKER
+        if self.path.is_file() or (self._tables.exists() and not marker.exists()):
+            raise InputError(
+                f"{str(self.path)!r} holds something other than a store. Choose another folder."
+            )
+        if not marker.exists():
+            return
+        try:
+            newer = (version := json.loads(marker.read_bytes())["format_version"]) > FORMAT_VERSION
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(
+                f"{str(marker)!r} is damaged. Restore it from a copy of the store."
+            ) from error
+        if newer:
+            raise InputError(
+                f"The store {str(self.path)!r} has format version {version}, and this polars-loo "
+                f"reads up to version {FORMAT_VERSION}. Upgrade polars-loo."
+            )
+
+    def entries(self) -> list[Entry]:
+        """Sorted by model."""
+        self.check_format()
+        found = map(self.entry, self._tables.glob("*.parquet"))
+        return sorted(filter(None, found), key=lambda entry: entry.model)
+
+    def entry(self, path: Path) -> Entry | None:
+        """None if the file is not there, as when another process has just removed it."""
+        try:
+            status = path.stat()
+            if (key := (path.name, status.st_ino, status.st_mtime_ns)) in self._known:
+                return self._known[key]
+            file = path.open("rb")
+        except FileNotFoundError:
+            return None
+        with naming(repr(str(path))), file:
+            notes = pl.read_parquet_metadata(file).get(_METADATA_KEY)
+            file.seek(0)
+            schema = pl.scan_parquet(file).collect_schema()
+        if notes is None:
+            raise InputError(
+                f"{str(path)!r} was not written by this store. Move it out, and use add."
+            )
+        return self._known.setdefault(key, Entry(path, schema=schema, **json.loads(notes)))
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other writers out. The system frees the lock of a process that is killed."""
+        from filelock import FileLock
+
+        self.path.mkdir(parents=True, exist_ok=True)
+        with reporting_full_disk(self.path), FileLock(self.path / ".lock"):
+            self.check_format()
+            for leftover in self.path.glob(".incoming-*"):  # Only the lock's holder writes these.
+                leftover.unlink()
+            if not self._tables.exists():
+                marker = json.dumps({"format_version": FORMAT_VERSION}).encode()
+                self._publish(self.path / _MARKER, lambda file: file.write(marker))
+                self._tables.mkdir()
+            yield
+
+    def write(self, table: pl.DataFrame, source: str | None, siblings: int) -> None:
+        model = table["model"][0]
+        metadata = {
+            _METADATA_KEY: json.dumps({"model": model, "source": source, "siblings": siblings})
+        }
+        self._publish(self.file(model), lambda file: table.write_parquet(file, metadata=metadata))
+
+    def _publish(self, path: Path, write: Callable[[IO[bytes]], object]) -> None:
+        incoming = self.path / f".incoming-{uuid.uuid4().hex}"
+        try:
+            with incoming.open("wb") as file:
+                write(file)
+                file.flush()
+                os.fsync(file.fileno())
+            incoming.replace(path)
+        finally:
+            incoming.unlink(missing_ok=True)
