@@ -30,18 +30,22 @@ class Matrix:
         for first in range(0, len(rows.models), self._step):
             check_wanted()
             models = rows.models[first : first + self._step]
-            chunk, frame = np.empty((len(models), self._width)), rows.frame
+            chunk, frame = (
+                np.empty((len(models), self._width)),
+                rows.frame.select("model", "obs", "elpd"),
+            )
             if len(models) < len(rows.models):
                 frame = frame.filter(
                     pl.col("model").is_between(pl.lit(models[0]), pl.lit(models[-1]))
                 )
-            cells = frame.join(places, on="obs", build_side="force_right").select(
-                pl.col("model").cast(pl.Enum(models)).to_physical().cast(pl.Int64) * self._width
-                + pl.col("column"),
-                "elpd",
-            )
+            cells = frame.join(places, on="obs", build_side="force_right")
             for batch in stream(cells) if chunk.size > 2**20 else [cells.collect()]:
-                chunk.reshape(-1)[batch["model"].to_numpy()] = batch["elpd"].to_numpy()
+                runs = batch["model"].rle().struct.unnest()
+                row = np.repeat(
+                    runs["value"].cast(pl.Enum(models)).to_physical().to_numpy(),
+                    runs["len"].to_numpy(),
+                )
+                chunk[row, batch["column"].to_numpy()] = batch["elpd"].to_numpy()
             self._chunks.append(self._shelf.put(chunk))
 
     def groups(self) -> Iterator[slice]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from . import simd
-from .elementary import exp
+from .elementary import EXP_LIMIT, exp, exp_both
 from .jit import Floats, kernel, readonly
 from .select import extremes
 from .simd import LANES, fma, load, spread
@@ -32,20 +32,22 @@ def _mean_rows(x: Floats, out: Floats) -> None:
         low, high = extremes(draws)
         if math.isnan(low):
             continue
-        sums = spread(0.0)
-        for i in range(0, n, LANES):
-            sums = sums + (load(draws, i, low) - low)
-        mean = low + simd.total(sums) / n
-        sums = squares = deviations = spread(0.0)
+        # Deviations from a draw, not from the mean, save a pass and cancel little.
+        origin, narrow = draws[0], high - low <= EXP_LIMIT
+        sums = squares = deviations = squared = spread(0.0)
         for i in range(0, n, LANES):
             simd.prefetch(draws, n + i)
-            likelihood = exp(load(draws, i, -math.inf) - high)
-            deviation = load(draws, i, mean) - mean
+            v = load(draws, i, -math.inf) - high
+            likelihood = exp_both(v)[0] if narrow and i + LANES <= n else exp(v)
+            deviation = load(draws, i, origin) - origin
             sums, squares = sums + likelihood, fma(likelihood, likelihood, squares)
-            deviations = fma(deviation, deviation, deviations)
+            deviations, squared = deviations + deviation, fma(deviation, deviation, squared)
+        offset = simd.total(deviations) / n
         total = simd.total(sums)
-        out[0, row], out[1, row] = high + math.log(total / n), mean
-        out[2, row], out[3, row] = simd.total(deviations) / (n - 1), simd.total(squares) / total**2
+        out[0, row] = high + math.log(total / n) if low < high else high
+        out[1, row] = origin + offset
+        out[2, row] = max(simd.total(squared) - n * offset**2, 0.0) / (n - 1)
+        out[3, row] = simd.total(squares) / total**2
 
 
 def means(log_lik: Floats) -> Means:

@@ -30,10 +30,11 @@ def uniformity(u: Floats, test: str) -> Uniformity:
     """Test sorted PITs by "pot", "prit" or "piet"."""
     n = len(u)
     if test == "pot":
-        rank = np.arange(1, n + 1)
-        p = smooth = 2 * np.minimum(
-            special.betainc(rank, n + 1 - rank, u), special.betainc(n + 1 - rank, rank, 1 - u)
-        )
+        rank, upper = np.arange(1, n + 1), u > np.arange(1, n + 1) / (n + 1)
+        # The tail that is likely the smaller, so that it keeps its digits.
+        a = np.where(upper, n + 1 - rank, rank)
+        tail = special.betainc(a, n + 1 - a, np.where(upper, 1 - u, u))
+        p = smooth = 2 * np.minimum(tail, 1 - tail)
     elif test == "prit":
         count = np.searchsorted(u, u, side="right")
         at_most, at_least = special.bdtr(count, n, u), special.bdtrc(count - 1, n, u)

@@ -79,15 +79,16 @@ def _gathered(schema: pl.Schema, name: str, value: str, request: Request, owner:
     wanted, given = request.named(lead), names(request.options.get("obs"))
     others = [column for column in schema if column not in (name, value, *labels.values())]
     indices = [c for c in given if c in others] or unknown_columns(others, but=["obs"])
-    variable, index, parameter = elements(col(name).cast(pl.String))
+    variable, index, _ = elements(col(name).cast(pl.String))
     if request.wants_parameters:
+        # The names stay as they are: to parse one in every row would cost more than the rest.
+        parameter = col(name).cast(pl.String)
+        keep = is_parameter(parameter)
         if indices:
             joined = pl.concat_str(map(col, indices), separator=",", ignore_nulls=True)
             indexed = pl.format("{}[{}]", parameter, joined)
             parameter = pl.when(joined == "").then(parameter).otherwise(indexed)
-        keep = (
-            variable.is_in(wanted) | parameter.is_in(wanted) if wanted else is_parameter(variable)
-        )
+        keep = variable.is_in(wanted) | parameter.is_in(wanted) if wanted else keep
         key = {"parameter": parameter}
     else:
         lowered = [spelling.lower() for spelling in wanted or SPELLINGS[lead]]

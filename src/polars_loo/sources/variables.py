@@ -43,10 +43,11 @@ def elements(name: pl.Expr) -> list[pl.Expr]:
     return [variable.alias("variable"), index.alias("index"), parameter.alias("parameter")]
 
 
-def is_parameter(variable: pl.Expr) -> pl.Expr:
-    """Whether a variable counts among the parameters when none are named."""
-    diagnostic = variable.str.ends_with("__") & (variable != "lp__")
-    return ~diagnostic & ~variable.str.to_lowercase().is_in(_NOT_PARAMETERS)
+def is_parameter(name: pl.Expr) -> pl.Expr:
+    """Whether a variable, or an element of one, counts among the parameters when none are named."""
+    others = "|".join(map(pl.escape_regex, _NOT_PARAMETERS))
+    diagnostic = name.str.ends_with("__") & (name != "lp__")
+    return ~diagnostic & ~name.str.contains(rf"^\s*(?i-u:{others})\s*(\[|\.\d|$)")
 
 
 def _parsed(columns: Sequence[str]) -> pl.DataFrame:
