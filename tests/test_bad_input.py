@@ -83,11 +83,16 @@ def test_faults_in_a_table_are_named(fault, prepare):
         ),
         (pl.DataFrame({"obs": [1, 1], "log_lik": [[0.0, 1.0]] * 2}), {}, "repeated"),
         (TABLE, {"executor": 4}, "Executor"),
+        (ARRAY, {"y": np.zeros(12)}, "into data="),
     ],
 )
 def test_refusals(draws, options, words):
     with pytest.raises(plo.InputError, match=words):
         plo.loo(draws, **options)
+
+
+def test_one_draw_is_not_taken_for_a_constant():
+    assert plo.loo(TABLE.filter(chain=0, draw=0))["note"].unique().to_list() == ["too few draws"]
 
 
 def test_a_misspelt_option_is_not_ignored():

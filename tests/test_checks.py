@@ -164,14 +164,31 @@ def test_the_band(alpha, gamma):
 
 
 @pytest.mark.parametrize("fit", [normal_fit, poisson_fit])
-def test_well_specified_models_are_rejected_at_about_the_level(fit):
+def test_well_specified_models_are_seldom_rejected(fit):
+    """A fitted mean makes the PITs more even than independent ones, so the rate is under 5%."""
     fits = {str(seed): fit(seed, 50, (1, 400)) for seed in range(300)}
     table = pl.concat(
         long_table(ll, y_rep=y_rep, y=y + 0 * y_rep).with_columns(model=pl.lit(name))
         for name, (y, ll, y_rep, _) in fits.items()
     )
     rate = plo.calibration(plo.predict(table), alpha=0.05)["rejected"].mean()
-    assert 0.005 < rate < 0.09
+    assert rate < 0.05
+
+
+def test_uniform_pits_are_rejected_at_about_the_level():
+    table = pits(np.random.default_rng(0).random(100_000)).with_columns(repeat=pl.col("obs") // 100)
+    assert plo.calibration(table, alpha=0.05, by="repeat")["rejected"].mean() == pytest.approx(
+        0.063, abs=0.02
+    )
+
+
+@pytest.mark.parametrize("test", ["pot", "prit"])
+def test_a_count_just_past_all_draws_does_not_reject_a_model(test):
+    y, log_lik, y_rep, _ = poisson_fit(3, 100, (1, 1000))
+    y[0] = y_rep[..., 0].max() + 1
+    assert not plo.calibration(plo.predict(log_lik, y_rep, data=data_of(y)), test=test)[
+        "rejected"
+    ].item()
 
 
 def predictions(seed, n=400, binary=False):

@@ -167,5 +167,7 @@ def test_expressions_refuse_bad_groups():
         values = pl.when(pl.col("draw") != 3).then("log_lik").otherwise(spoilt)
         with pytest.raises(plo.InputError, match="draw 3"):
             TABLE.group_by("model", "obs").agg(values.loo.psis())
+    with pytest.raises(plo.InputError, match="same filter"):
+        TABLE.group_by("model", "obs").agg(pl.col("log_lik").filter(pl.col("draw") > 5).loo.psis())
     with pytest.raises(plo.InputError, match="equal chains"):
         TABLE.group_by("obs").agg("log_lik").select(pl.col("log_lik").loo.psis_list(n_chains=7))

@@ -18,7 +18,9 @@ def _read(verb: str, predictions: Any, test: Test, alpha: float, **options: Any)
     check_choice("test", test, get_args(Test))
     if not 0 < alpha < 1:
         raise InputError(f"alpha={alpha!r}: give a level between 0 and 1, such as 0.01.")
-    return Input(verb, predictions, ["pit"], ["pit_smoothed"], maker="predict", **options)
+    return Input(
+        verb, predictions, ["pit"], ["pit_smoothed", "n_draws"], maker="predict", **options
+    )
 
 
 def _each_sample(
@@ -36,6 +38,18 @@ def _each_sample(
                 f"{outside['pit'][0]}. A PIT lies in [0, 1]."
             )
         pit = pl.coalesce("pit_smoothed", "pit") if smoothed else pl.col("pit")
+        # Beyond all S draws, a PIT is within 1/S of its end; at the very end it would reject alone.
+        margin = (
+            0.5 / pl.col("n_draws") if not smoothed and "n_draws" in rows.columns else pl.lit(0.0)
+        )
+        pit = (
+            pl.when(pit <= 0)
+            .then(margin)
+            .when(pit >= 1 - 1e-12)
+            .then(1 - margin)
+            .otherwise(pit)
+            .fill_null(pit)
+        )
         own = own.with_columns(pit=pit.clip(0, 1)).sort(*rows.by, "pit", "obs", nulls_last=True)
         for sample in own.partition_by(rows.by) if rows.by else [own]:
             labels = [pl.lit(sample[name][:1]).first() for name in ("model", *rows.by)]

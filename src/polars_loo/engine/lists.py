@@ -50,6 +50,13 @@ def score_lists(
         raise InputError(
             f"Column {values.name!r} has a row or a group with no draws. Filter it out."
         )
+    if any(
+        not np.array_equal(lengths(labels), sizes) for labels in (chain, draw) if labels is not None
+    ):
+        raise InputError(
+            f"Column {values.name!r} does not have one value for each chain and draw. Filter the "
+            "frame instead of the column, or pass chain= and draw= with the same filter."
+        )
     work = partial(
         _score_rows, statistic, values, chain, draw, chains_in(values.dtype, n_chains), ordered
     )

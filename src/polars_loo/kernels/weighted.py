@@ -106,6 +106,24 @@ def _tail_probability(x: Floats, w: Floats, y: float, side: int, work: Floats) -
 
 
 @step
+def _spread_counts(x: Floats) -> bool:
+    """If sorted draws are whole numbers, spread each one's repeats evenly over the unit below it.
+
+    A tail fitted to the ties would end at the largest draw, and call the next count impossible.
+    """
+    for value in x:
+        if value != np.floor(value):
+            return False
+    first = 0
+    for stop in range(1, len(x) + 1):
+        if stop == len(x) or x[stop] != x[first]:
+            for i in range(first, stop):
+                x[i] -= (stop - i - 0.5) / (stop - first)
+            first = stop
+    return True
+
+
+@step
 def _gather(
     draws: Floats, weights: Floats, order: Ints, x: Floats, w: Floats, work: Floats
 ) -> None:
@@ -163,10 +181,12 @@ def _predict_rows(
             out[2 + j, row] = _quantile(x, cumulative, PROBABILITIES[j], lightest == heaviest)
 
         pit = smoothed = min(below + uniform[row] * equal, 1.0)
-        for side in range(-1, 2, 2):
-            beyond = _tail_probability(x, w, observed, side, work)
-            if not math.isnan(beyond):
-                smoothed = beyond if side < 0 else 1 - beyond
+        if not equal:  # Otherwise the random PIT is exact.
+            at = observed - 1 + uniform[row] if _spread_counts(x) else observed
+            for side in range(-1, 2, 2):
+                beyond = _tail_probability(x, w, at, side, work)
+                if not math.isnan(beyond):
+                    smoothed = beyond if side < 0 else 1 - beyond
         if not math.isnan(observed):
             out[5, row], out[6, row] = pit, min(max(smoothed, 1e-4 / n), 1 - 1e-4 / n)
             out[7, row] = distance - gini / 2

@@ -12,6 +12,17 @@ from ..schema import col, key_parts
 from ..sources import Source
 
 
+def _as_expr(wanted: Any, option: str) -> pl.Expr:
+    if isinstance(wanted, str):
+        return col(wanted)
+    if not (isinstance(wanted, pl.Expr) and wanted.meta.root_names()):
+        raise InputError(
+            f"{option} takes a column's name, or an expression of columns. Put the values into "
+            "data=."
+        )
+    return wanted
+
+
 class Responses(NamedTuple):
     """`y` for any block, for the statistics that need it. None stands for every model."""
 
@@ -69,8 +80,8 @@ class Facts:
         self, table: pl.DataFrame, wanted: str | pl.Expr, option: str, *, own_first: bool = False
     ) -> pl.Series:
         """A column or an expression, for a table with `obs` that is sorted by `model`."""
-        expr, key = col(wanted) if isinstance(wanted, str) else wanted, self.source.key.names()
-        if (roots := set(expr.meta.root_names())) and roots <= set(key):
+        expr, key = _as_expr(wanted, option), self.source.key.names()
+        if set(expr.meta.root_names()) <= set(key):
             return table.select(**key_parts(key)).select(expr).to_series()
         holders = self._holders(expr, option, own_first=own_first, read=table.height > 0)
         if None in holders:
@@ -87,7 +98,7 @@ class Facts:
         return self.column(table, "y" if y is None else y, "y=", own_first=y is None).alias("y")
 
     def responses(self, y: str | pl.Expr | None, verb: str) -> Responses:
-        expr = pl.col("y") if y is None else col(y) if isinstance(y, str) else y
+        expr = _as_expr("y" if y is None else y, "y=")
         found = {}
         for model, data in self._holders(
             expr, f"plo.{verb}, for the observed response,", own_first=y is None

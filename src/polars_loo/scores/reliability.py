@@ -26,6 +26,8 @@ def verdict(
 ) -> NDArray[Any]:
     """A code per row, which `verdict_columns` turns into words."""
     threshold = k_threshold(n_draws) if threshold is None else threshold
+    if n_draws == 1:  # One draw looks constant, whatever the likelihood is.
+        outcome = np.full_like(outcome, _FIRST_UNRELIABLE)
     high = (outcome == 0) & (pareto_k > threshold)
     return np.where(high, _FIRST_HIGH_K + round(100 * threshold), outcome).astype(float)
 
