@@ -2,9 +2,11 @@
 
 import json
 import math
+import os
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +23,7 @@ TARGETS = {"by observation": 1.5, "by draw": 2.5, "shuffled": 5}
 
 
 def log_lik(obs, draw):
-    return -0.5 * (2 * np.sin(obs) - THETA[draw]) ** 2
+    return -0.5 * (obs % 1009 / 252 - 2 - THETA[draw]) ** 2
 
 
 def function(n_obs):
@@ -51,30 +53,33 @@ def places(layout, row, n_obs):
     return np.divmod(row, N_DRAWS)
 
 
+def piece(layout, n_obs, start):
+    obs, draw = places(layout, np.arange(start, start + ROWS_AT_ONCE), n_obs)
+    values = log_lik(obs, draw)
+    if layout == "one Array per row":
+        return pl.DataFrame(
+            {"obs": obs[::N_DRAWS], "log_lik": values.reshape(-1, N_DRAWS)}
+        ).to_arrow()
+    table = pl.DataFrame({"chain": draw // 1000, "draw": draw % 1000, "obs": obs}).cast(pl.Int32)
+    if layout == "models interleaved":
+        table = table.with_columns(model=pl.Series(["even", "odd"])[obs % 2])
+    if layout.endswith("text keys"):
+        table = table.with_columns(obs=pl.Series([f"observation {i}" for i in range(n_obs)])[obs])
+    return table.with_columns(log_lik=values).to_arrow()
+
+
 def write(layout, n_obs, path):
-    writer = None
-    for start in range(0, n_obs * N_DRAWS, ROWS_AT_ONCE):
-        obs, draw = places(layout, np.arange(start, start + ROWS_AT_ONCE), n_obs)
-        values = log_lik(obs, draw)
-        table = (
-            pl.DataFrame({"chain": draw // 1000, "draw": draw % 1000, "obs": obs})
-            .cast(pl.Int32)
-            .with_columns(log_lik=values)
-        )
-        if layout == "models interleaved":
-            table = table.with_columns(model=pl.Series(["even", "odd"])[obs % 2])
-        if layout.endswith("text keys"):
-            table = table.with_columns(
-                obs=pl.Series([f"observation {i}" for i in range(n_obs)])[obs]
-            )
-        if layout == "one Array per row":
-            table = pl.DataFrame({"obs": obs[::N_DRAWS], "log_lik": values.reshape(-1, N_DRAWS)})
-        arrow = table.to_arrow()
-        writer = writer or pq.ParquetWriter(
-            path, arrow.schema, compression="zstd", use_dictionary=["chain", "draw", "obs", "model"]
-        )
-        writer.write_table(arrow, row_group_size=250_000)
-    writer.close()
+    table, labels = piece(layout, n_obs, 0), ["chain", "draw", "obs", "model"]
+    with (
+        ThreadPoolExecutor(1) as pool,
+        pq.ParquetWriter(path, table.schema, compression="zstd", use_dictionary=labels) as writer,
+    ):
+        for start in range(ROWS_AT_ONCE, n_obs * N_DRAWS, ROWS_AT_ONCE):
+            following = pool.submit(piece, layout, n_obs, start)
+            writer.write_table(table, row_group_size=250_000)
+            table = following.result()
+        writer.write_table(table, row_group_size=250_000)
+    os.sync()  # Or the disk would be busy with this file while jobs are timed.
 
 
 JOBS = {

@@ -226,6 +226,8 @@ def test_jacobian_gives_the_lognormal_model():
     np.testing.assert_allclose(moved["elpd"], groups["elpd"] - Y.reshape(20, 3).sum(axis=1))
     with pytest.raises(plo.InputError, match="groups"):
         plo.jacobian(groups, -pl.col("y"))
+    with pytest.raises(plo.InputError, match="several steps"):
+        plo.jacobian(of_log.with_columns(target=pl.lit("lfo(history=9, horizon=2)")), -pl.col("y"))
     with pytest.raises(plo.InputError, match="not finite"):
         plo.jacobian(of_log, -pl.col("y").log())
 

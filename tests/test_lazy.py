@@ -86,11 +86,19 @@ def test_a_filter_skips_what_it_excludes(source, predicate, work, scored):
     assert sum(scored) == work
 
 
+@pytest.mark.parametrize("dtype", [pl.Categorical, pl.Enum(["c", "b", "a"])])
+def test_a_filter_on_a_model_column_of_another_type(dtype, scored):
+    assert_same(
+        plo.loo(TABLE.cast({"model": dtype}).lazy()).filter(model="b"), EAGER.filter(model="b")
+    )
+    assert sum(scored) == 30
+
+
 def test_a_filter_skips_files(tmp_path):
-    TABLE.write_parquet(tmp_path, partition_by="model")
+    TABLE.with_columns(y=1.0).write_parquet(tmp_path, partition_by="model")
     lazy = plo.loo(pl.scan_parquet(tmp_path))
     next((tmp_path / "model=c").iterdir()).write_bytes(b"spoilt")
-    assert_same(lazy.filter(model="b"), EAGER.filter(model="b"))
+    assert_same(lazy.filter(model="b").drop("y"), EAGER.filter(model="b"))
 
 
 def test_a_filter_is_not_pushed_where_it_would_change_the_answer():

@@ -1,7 +1,7 @@
 """What can be wrong with draws, and how it is told."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -55,7 +55,7 @@ class NotFinite(NamedTuple):
     first_draw: str
 
 
-_KINDS: dict[str, np.ufunc] = {"NaN or null": np.isnan, "-inf": np.isneginf, "+inf": np.isposinf}
+_KINDS: dict[str, Any] = {"NaN or null": np.isnan, "-inf": np.isneginf, "+inf": np.isposinf}
 _REMEDIES = {
     "NaN or null": 'Fix the values, or pass on_nan="drop" if these observations were masked.',
     "-inf": "If that is an underflow, compute on the log scale; if the model gives the data zero "

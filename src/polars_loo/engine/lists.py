@@ -36,14 +36,8 @@ def score_lists(
             "use .loo.psis() in agg."
         )
     if values.is_empty():
-        return as_table(
-            [
-                {
-                    name: np.empty(0, int if name == "n_draws" else float)
-                    for name in (*statistic.columns, "n_draws")
-                }
-            ],
-            statistic,
+        return pl.DataFrame(
+            schema={**dict.fromkeys(statistic.columns, pl.Float64), "n_draws": pl.Int64}
         )
     sizes = lengths(values)
     if not sizes.all():

@@ -62,7 +62,7 @@ class Regrouper:
 
     def _row_jobs(self, table: Table, advance: Callable[[int], None]) -> Iterator[_Job]:
         columns, counts = table.columns, np.zeros(0, np.int32)
-        for rows in _rebatched(table.batches(), max(1, settings().batch_bytes // 32)):
+        for rows in _rebatched(table.batches(), self._batch_rows):
             keys = rows[list(columns.key)]
             if table.model is None:
                 keys = keys.with_columns(rows[str(columns.model)].alias(PRIVATE))
@@ -84,6 +84,11 @@ class Regrouper:
             values = {role: rows[name] for role, name in columns.values.items()}
             yield partial(self._shelve_rows, obs, draws, values)
             advance(rows.height)
+
+    def _batch_rows(self, done: int) -> int:
+        """In a table that comes by draw, end with a whole draw: a batch is then one rectangle."""
+        size = max(1, settings().batch_bytes // 32)
+        return size - (done + size) % self._obs.count if 0 < self._obs.count < size else size
 
     def _shelve_rows(
         self, obs: Codes, draws: Codes, values: dict[str, pl.Series]
@@ -124,7 +129,7 @@ class Regrouper:
         draws = Draws.of(ids.get_column("chain", default=None), ids["draw"], ordered=self._ordered)
         draws, order = draws.in_order
         columns = (np.arange(len(draws)) if order is None else np.argsort(order)).astype(np.int32)
-        share = settings().memory_budget // 8 // max(4, settings().workers)
+        share = settings().memory_budget // 8 // max(2, settings().workers)
         step = max(1, share // (8 * len(draws) * len({name for _, name in self._segments})))
         if step >> BUCKET_BITS:
             step = step >> BUCKET_BITS << BUCKET_BITS
@@ -188,12 +193,14 @@ class Regrouper:
         return present
 
 
-def _rebatched(batches: Iterator[pl.DataFrame], size: int) -> Iterator[pl.DataFrame]:
-    pending = None
+def _rebatched(
+    batches: Iterator[pl.DataFrame], size_after: Callable[[int], int]
+) -> Iterator[pl.DataFrame]:
+    pending, done = None, 0
     for batch in batches:
         pending = batch if pending is None else pending.vstack(batch)
-        while pending.height >= size:
+        while pending.height >= (size := size_after(done)):
             yield pending.head(size)
-            pending = pending.slice(size)
+            pending, done = pending.slice(size), done + size
     if pending is not None and pending.height:
         yield pending

@@ -1,6 +1,6 @@
 """Moving scores from a transformed response back to the original one."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import polars as pl
@@ -9,8 +9,8 @@ from ..comparison.estimates import APPROXIMATION
 from ..comparison.inputs import as_pointwise
 from ..comparison.rows import strict_sum
 from ..data import Data, as_frame, key_of
-from ..engine.lazy import deferred
-from ..errors import InputError, listed
+from ..engine.lazy import eager_or_deferred
+from ..errors import InputError, check_choice, listed
 from ..schema import PRIVATE, Names, as_obs, col, names
 from ..sources import is_lazy
 
@@ -65,116 +65,78 @@ def jacobian(
     if group is not None and data is None:
         raise InputError("group= needs data=, with one row per observation and the group columns.")
     data = None if data is None else as_frame(data).lazy()
-    offered = pl.Schema() if data is None else data.collect_schema()
-    wanted = {LOG_JACOBIAN: log_det, "y": "y" if y is None and "y" in offered else y}
-    of_data, of_table = {}, {"y": pl.lit(None, pl.Float64)}
-    for name, given in wanted.items():
-        if given is None:
-            continue
-        expr = (
-            col(given)
-            if isinstance(given, str)
-            else pl.lit(given)
-            if isinstance(given, int | float)
-            else given
-        ).cast(pl.Float64)
-        roots = set(expr.meta.root_names())
-        if data is not None and roots <= set(offered):
-            of_data[name] = expr
-        elif roots <= set(schema) and group is None:
-            of_table[name] = expr
-        else:
-            raise InputError(
-                f"The column {listed(sorted(roots))} is neither in the table nor in data=. Pass "
-                "data= with it."
-            )
-    known = None
-    if data is not None and group is not None:
-        terms = data.select(as_obs(names(group)), **of_data)
-        known = Data(
-            terms.group_by("obs").agg(strict_sum(pl.col(name)) for name in of_data), ["obs"]
-        )
-    elif data is not None:
-        known = Data(data, key_of(schema, data))
+    if y is None:
+        y = "y" if data is not None and "y" in data.collect_schema() else pl.lit(None)
+    log_det_of, y_of = (_column(given, schema, data, group) for given in (log_det, y))
 
     def convert(table: pl.DataFrame) -> pl.DataFrame:
-        chosen = (
-            pl.repeat(True, table.height, eager=True)
-            if models is None
-            else table["model"].is_in(names(models))
-        )
-        found = {
-            name: table.with_columns(expr.alias(PRIVATE))[PRIVATE]
-            for name, expr in of_table.items()
-        }
-        if known and of_data:
-            found |= known.rows_for(
-                table["obs"],
-                *(
-                    expr.alias(name)
-                    for name, expr in (
-                        {n: pl.col(n) for n in of_data} if group else of_data
-                    ).items()
-                ),
-            ).to_dict()
-        _check(table, chosen, found[LOG_JACOBIAN], grouped=group is not None)
-        added = pl.when(chosen).then(found[LOG_JACOBIAN])
-        before = pl.col(LOG_JACOBIAN) if LOG_JACOBIAN in schema else pl.lit(None, pl.Float64)
-        return table.with_columns(
-            *(
-                pl.col(name) + added.fill_null(0)
-                for name in ("elpd", "lpd", APPROXIMATION)
-                if name in schema
-            ),
-            pl.when(chosen)
-            .then(found["y"])
-            .otherwise(pl.col("y") if "y" in schema else None)
-            .alias("y"),
-            *(
-                pl.when(~chosen).then(pl.col(name)).alias(name)
-                for name in _ON_THE_OLD_SCALE
-                if name in schema and "crps" in schema
-            ),
-            pl.coalesce(before + added, before, added).alias(LOG_JACOBIAN),
-        )
+        chosen = table["model"].is_in(names(models) or table["model"].unique().to_list())
+        added = log_det_of(table)
+        _check(table, chosen, added, grouped=group is not None)
+        return table.with_columns(**_changes(schema, pl.lit(chosen), added, y_of(table)))
 
-    def converted(_: pl.Expr | None = None) -> Iterator[pl.DataFrame]:
+    def converted(_: pl.Expr | None) -> Iterator[pl.DataFrame]:
         table = frame.collect()
-        if unknown := set(names(models)) - set(table["model"].unique()):
-            raise InputError(
-                f"models= names {listed(sorted(unknown))}, but the table has "
-                f"{listed(table['model'].unique().sort())}."
-            )
+        for model in names(models):
+            check_choice("models", model, table["model"].unique().sort())
         yield convert(table)
 
-    return (
-        deferred("jacobian", convert(pl.DataFrame(schema=schema)).schema, converted)
-        if is_lazy(pointwise)
-        else next(converted())
-    )
+    result = convert(pl.DataFrame(schema=schema)).schema
+    return eager_or_deferred("jacobian", result, converted, lazy=is_lazy(pointwise))
+
+
+def _column(
+    given: str | float | pl.Expr, schema: pl.Schema, data: pl.LazyFrame | None, group: Names | None
+) -> Callable[[pl.DataFrame], pl.Series]:
+    """How to get an expression's value for each row of the table: from `data` if it can be."""
+    if not isinstance(given, pl.Expr):
+        given = col(given) if isinstance(given, str) else pl.lit(given)
+    expr, roots = given.cast(pl.Float64).alias(PRIVATE), set(given.meta.root_names())
+    if data is not None and roots <= set(data.collect_schema()):
+        if group is None:
+            known = Data(data.with_columns(expr), key_of(schema, data))
+        else:
+            terms = data.select(as_obs(names(group)), expr)
+            known = Data(terms.group_by("obs").agg(strict_sum(pl.col(PRIVATE))), ["obs"])
+        return lambda table: known.rows_for(table["obs"])[PRIVATE]
+    if group is not None or not roots <= set(schema):
+        raise InputError(f"The column {listed(sorted(roots))} is not found. Pass data= with it.")
+    return lambda table: table.with_columns(expr)[PRIVATE]
+
+
+def _changes(
+    schema: pl.Schema, chosen: pl.Expr, log_det: pl.Series, y: pl.Series
+) -> dict[str, pl.Expr]:
+    def before(name: str) -> pl.Expr:
+        return pl.col(name) if name in schema else pl.lit(None, pl.Float64)
+
+    new = {
+        name: pl.col(name) + log_det for name in ("elpd", "lpd", APPROXIMATION) if name in schema
+    }
+    new |= {"y": pl.lit(y), LOG_JACOBIAN: before(LOG_JACOBIAN).fill_null(0) + log_det}
+    if "crps" in schema:
+        new |= {name: pl.lit(None) for name in _ON_THE_OLD_SCALE if name in schema}
+    return {
+        name: pl.when(chosen).then(value).otherwise(before(name)) for name, value in new.items()
+    }
 
 
 def _check(table: pl.DataFrame, chosen: pl.Series, log_det: pl.Series, *, grouped: bool) -> None:
-    if (
-        "target" in table.columns
-        and not grouped
-        and (chosen & table["target"].str.starts_with("group(")).any()
-    ):
+    targets = table.get_column(
+        "target", default=pl.Series([""] * table.height, dtype=pl.String)
+    ).filter(chosen)
+    if not grouped and targets.str.starts_with("group(").any():
         raise InputError(
             "These rows are groups, whose Jacobian is a sum. Pass data= and the same group= as to "
             "plo.loo."
         )
-    if (
-        "target" in table.columns
-        and (chosen & table["target"].str.contains(r"horizon=([2-9]|\d\d)")).any()
-    ):
+    if targets.str.contains(r"horizon=([2-9]|\d\d)").any():
         raise InputError(
             "These rows each cover several steps. Add the Jacobian to the log-likelihood that "
             "refit returns."
         )
-    if len(
-        odd := table["obs"].filter(chosen & ~log_det.is_finite().fill_null(False)).unique().sort()
-    ):
+    odd = table["obs"].filter(chosen & ~log_det.is_finite().fill_null(False)).unique().sort()
+    if len(odd):
         raise InputError(
             f"log_det is not finite for observation {listed(odd, len(odd))}. Check whether it is "
             "written in terms of the original response or of the transformed one."

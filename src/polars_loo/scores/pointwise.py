@@ -72,7 +72,8 @@ class Job:
         if (condition := conditions_on(predicate, columns)) is None:
             return self
         job = copy.copy(self)
-        job.source = self.source.restrict(condition)
+        job.facts = copy.copy(self.facts)
+        job.source = job.facts.source = self.source.restrict(condition)
         return job
 
     def finish(self, source: Source, scored: Scored, method: Method) -> pl.DataFrame:

@@ -29,7 +29,11 @@ class Arranged(NamedTuple):
 
 def arrange(array: Any, dims: Sequence[str] | None, n_chains: int | None, owner: str) -> Arranged:
     """View an array with its observations first."""
-    values = array.astype(float).filled(np.nan) if np.ma.isMaskedArray(array) else np.asarray(array)
+    values = (
+        np.ma.filled(array.astype(float), np.nan)
+        if hasattr(array, "mask") and isinstance(array, np.ndarray)
+        else np.asarray(array)
+    )
     if not np.can_cast(values.dtype, np.longdouble):
         raise InputError(f"{owner} is an array of {values.dtype}, not of real numbers. Convert it.")
     if dims is None:

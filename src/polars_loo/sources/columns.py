@@ -141,7 +141,7 @@ def resolve_columns(schema: pl.Schema, request: Request, owner: str) -> Columns:
     key = key or _default_key(schema, free, owner)
     used = [column("model"), column("chain"), column("draw"), *key, *present.values()]
     extras = {name: name for name in schema if name not in used and name not in ("model", "obs")}
-    extras |= {role: name for role in ("y", "fold") if (name := column(role)) in extras and name}
+    extras |= {role: found for role in ("y", "fold") if (found := column(role)) and found in extras}
     return Columns(column("model"), column("chain"), column("draw"), tuple(key), present, extras)
 
 

@@ -141,7 +141,8 @@ class _Computed(Grid):
 
     def _only(self, rows: pl.DataFrame) -> Source:
         function = replace(self.function, data=rows)
-        return self.replace(function=function, keys=function.keys(), observed=None)
+        observed = pl.DataFrame([rows[name] for name in self.extras])
+        return self.replace(function=function, keys=function.keys(), observed=observed)
 
 
 def open_function(function: Function, request: Request) -> Source:

@@ -168,17 +168,22 @@ class Table(Source):
     def restrict(self, predicate: pl.Expr) -> "Table":
         if self.unread is not None:
             return self
-        roots, taken = predicate.meta.root_names(), set(self.schema)
+        origins = {"obs": self.columns.key, "model": (self.columns.model,)}
         made = {expr.meta.output_name(): expr for expr in [as_obs(self.key), *self._model()]}
-        made = {name: expr for name, expr in made.items() if name in roots}
-        if any(
-            name in taken and not expr.meta.undo_aliases().meta.eq(pl.col(name))
+        made = {name: expr for name, expr in made.items() if name in predicate.meta.root_names()}
+        if any(name in self.columns.needed and origins[name] != (name,) for name in made):
+            return self  # The table uses that name for something else.
+        # A column that is left as it is lets Polars skip files and row groups.
+        derived = [
+            expr
             for name, expr in made.items()
-        ):
-            return self  # The result's column of that name is not the table's.
-        derived = [expr for name, expr in made.items() if name not in taken]
+            if not expr.meta.undo_aliases().meta.eq(pl.col(name))
+        ]
+        return self._where(predicate, derived).replace(restricted=True)
+
+    def _where(self, predicate: pl.Expr, derived: Sequence[pl.Expr] = ()) -> "Table":
         keep = partial(_filtered, derived=derived, predicate=predicate)
-        return self.replace(parts=[_narrowed(part, keep) for part in self.parts], restricted=True)
+        return self.replace(parts=[_narrowed(part, keep) for part in self.parts])
 
     def can_travel(self) -> bool:
         return self.unread is None and self._cleanup is None
@@ -196,32 +201,31 @@ class Table(Source):
         if counts.is_empty() or counts.null_count().sum_horizontal().item():
             return [self]  # Its worker reports the fault.
         head = next(self.batches()).head(2**17)
-        per_row = max(
-            1, int(head[next(iter(self.columns.values.values()))][:1].estimated_size()) // 8
-        )
+        first_row = head[next(iter(self.columns.values.values()))][:1]
+        values_per_row = max(1, int(first_row.estimated_size()) // 8)
         # Unless rows come by observation, no share can skip any of the files: make few.
-        rows_per_key = int(counts[PRIVATE].sum()) / counts.height
-        most = (
-            256 if head.height / head[lead].n_unique() > min(rows_per_key, head.height) / 20 else 4
-        )
+        rows_per_key = min(counts[PRIVATE].to_numpy().mean(), head.height)
+        most = 256 if head.height / head[lead].n_unique() > rows_per_key / 20 else 4
+        by_model = model if self.model is None else None
         shares: list[Source] = []
-        for rows in counts.partition_by(model) if model and self.model is None else [counts]:
+        for rows in counts.partition_by(by_model) if by_model else [counts]:
+            own = [_between(rows[by_model], 0, 1)] if by_model else []
             keys = rows[lead].unique().sort()
-            step = -(-len(keys) // min(most, share_count(int(rows[PRIVATE].sum()) * per_row)))
-            for start in range(0, len(keys), step):
-                low, high = (
-                    pl.lit(keys[i], keys.dtype) for i in (start, min(start + step, len(keys)) - 1)
-                )
-                inside = col(lead).is_between(low, high)
-                if model and self.model is None:
-                    inside &= col(model) == pl.lit(rows[model][0], rows[model].dtype)
-                keep = partial(_filtered, derived=[], predicate=inside)
-                shares.append(self.replace(parts=[_narrowed(part, keep) for part in self.parts]))
+            step = -(
+                -len(keys) // min(most, share_count(int(rows[PRIVATE].sum()) * values_per_row))
+            )
+            ranges = (_between(keys, start, step) for start in range(0, len(keys), step))
+            shares += (self._where(pl.all_horizontal(inside, *own)) for inside in ranges)
         return shares
 
 
+def _between(ascending: pl.Series, start: int, length: int) -> pl.Expr:
+    some = ascending.slice(start, length)
+    return col(some.name).is_between(pl.lit(some[0], some.dtype), pl.lit(some[-1], some.dtype))
+
+
 def _filtered(
-    frame: pl.DataFrame | pl.LazyFrame, derived: list[pl.Expr], predicate: pl.Expr
+    frame: pl.DataFrame | pl.LazyFrame, derived: Sequence[pl.Expr], predicate: pl.Expr
 ) -> pl.DataFrame | pl.LazyFrame:
     return (frame.with_columns(derived) if derived else frame).filter(predicate)
 
