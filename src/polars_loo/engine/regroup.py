@@ -129,7 +129,7 @@ class Regrouper:
         draws = Draws.of(ids.get_column("chain", default=None), ids["draw"], ordered=self._ordered)
         draws, order = draws.in_order
         columns = (np.arange(len(draws)) if order is None else np.argsort(order)).astype(np.int32)
-        share = settings().memory_budget // 8 // max(2, settings().workers)
+        share = settings().memory_budget // 8 // max(4, settings().workers)
         step = max(1, share // (8 * len(draws) * len({name for _, name in self._segments})))
         if step >> BUCKET_BITS:
             step = step >> BUCKET_BITS << BUCKET_BITS

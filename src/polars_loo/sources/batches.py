@@ -41,20 +41,13 @@ def stream(frame: pl.LazyFrame, rows: int | None = None) -> Iterator[pl.DataFram
 def read_batches(frame: pl.DataFrame | pl.LazyFrame) -> Iterator[pl.DataFrame]:
     if isinstance(frame, pl.DataFrame):
         yield frame
-    elif _may_read_too_far(frame) and is_plain_scan(frame):
+    elif is_plain_scan(frame):
+        # Polars reads ahead by rows, and in proportion to its threads; a slice bounds that.
         window = max(1, settings().memory_budget // 8 // _row_bytes(frame))
         for start in range(0, frame.select(pl.len()).collect().item(), window):
             yield from stream(frame.slice(start, window))
     else:
         yield from stream(frame)
-
-
-def _may_read_too_far(frame: pl.LazyFrame) -> bool:
-    """Polars reads ahead by rows, and in proportion to its threads. Slices put a bound on that."""
-    has_lists = any(
-        isinstance(dtype, pl.List | pl.Array) for dtype in frame.collect_schema().dtypes()
-    )
-    return has_lists or pl.thread_pool_size() * 64 * 2**20 > settings().memory_budget // 4
 
 
 def _row_bytes(frame: pl.LazyFrame) -> int:
