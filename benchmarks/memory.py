@@ -23,7 +23,7 @@ TARGETS = {"by observation": 1.5, "by draw": 2.5, "shuffled": 5}
 
 
 def log_lik(obs, draw):
-    return -0.5 * (obs % 1009 / 252 - 2 - THETA[draw]) ** 2
+    return -0.5 * (2 * np.sin(obs) - THETA[draw]) ** 2
 
 
 def function(n_obs):
