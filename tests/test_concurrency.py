@@ -49,6 +49,41 @@ def test_workers_read_their_own_share_of_the_files(prepare, tmp_path):
     assert max(map(len, executor.sent)) < 30_000
 
 
+@pytest.fixture
+def restless_threads():
+    """Switch threads so often that a race, rare otherwise, shows in nearly every call."""
+    before = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    yield
+    sys.setswitchinterval(before)
+
+
+GROUPED = shuffled(TABLE.join(DATA, on="obs"))
+# Each time that it is collected, its rows come in another order.
+UNSETTLED = DATA.lazy().map_batches(lambda rows: shuffled(rows, seed=None))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: plo.loo(GROUPED, group="g"),
+        lambda: plo.waic(TABLE, group="g", data=UNSETTLED),
+        lambda: plo.predict(GROUPED, group="g"),
+        lambda: plo.predict(TABLE, data=UNSETTLED.with_columns(y=-pl.col("obs") / 100)),
+        lambda: plo.bayes_r2(ARRAY, data=UNSETTLED.with_columns(y=pl.col("obs") / 100)),
+        lambda: plo.kfold(GROUPED, folds="g"),
+        lambda: plo.criteria(GROUPED),
+        lambda: plo.ppc(GROUPED, pl.col("y").max(), by="g").sort("model", "g"),
+    ],
+)
+def test_threads_change_no_result(call, restless_threads):
+    with plo.Config(threads=1):
+        expected = call()
+    with plo.Config(threads=8, memory_budget="4MB"):
+        for _ in range(3):
+            assert_same(call(), expected, 1e-9)
+
+
 @pytest.mark.parametrize(
     "call",
     [

@@ -1,7 +1,7 @@
 """Matching the rows of `data=` to observations, by key."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -34,8 +34,19 @@ def key_of(pointwise: pl.Schema, data: Any) -> list[str]:
     return beside if named and "obs" not in available else ["obs"]
 
 
+class _Index(NamedTuple):
+    keys: pl.Series
+    hashes: NDArray[np.uint64]
+    """Sorted."""
+    rows: NDArray[np.intp]
+    """The row of each hash."""
+
+
 class Data:
-    """A table with one row per observation, of which only the schema is read until it is used."""
+    """A table with one row per observation, of which only the schema is read until it is used.
+
+    Worker threads share it, so what it reads or builds is set once: the first to finish wins.
+    """
 
     def __init__(self, table: Any, key: Sequence[str], what: str = "data=") -> None:
         frame = as_frame(table, what)
@@ -50,30 +61,40 @@ class Data:
             key = ["obs"]
         self._what = what
         self._frame = frame if list(key) == ["obs"] else frame.with_columns(as_obs(key))
-        self._index: tuple[pl.Series, NDArray[np.uint64], NDArray[np.intp]] | None = None
+        self._read: list[pl.DataFrame] = []
+        self._indexes: dict[pl.DataType, _Index] = {}
         self.schema = self._frame.collect_schema()
 
     def table(self) -> pl.DataFrame:
-        if isinstance(self._frame, pl.LazyFrame):
-            self._frame = self._frame.collect()
-        return self._frame
+        """Always the same frame, though a lazy one may give its rows in any order."""
+        if isinstance(self._frame, pl.DataFrame):
+            return self._frame
+        if not self._read:
+            self._read.append(self._frame.collect())
+        return self._read[0]
+
+    def _index(self, dtype: pl.DataType) -> _Index:
+        """Built once, since blocks ask for a few keys at a time."""
+        if dtype in self._indexes:
+            return self._indexes[dtype]
+        known = as_key_type(self.table()["obs"], dtype)
+        if known.is_empty():
+            raise InputError(f"{self._what} is empty. Give it one row for each observation.")
+        order = np.argsort(hashes := known.hash().to_numpy())
+        hashes = hashes[order]
+        if (hashes[1:] == hashes[:-1]).any() and len(
+            repeated := known.filter(known.is_duplicated()).drop_nulls().unique().sort()
+        ):
+            raise InputError(
+                f"{self._what} has several rows for observation "
+                f"{listed(repeated, len(repeated))}. Keep one row per observation."
+            )
+        return self._indexes.setdefault(dtype, _Index(known, hashes, order))
 
     def find(self, obs: pl.Series) -> tuple[NDArray[np.intp], pl.Series]:
         """A row number for each key, and whether that row really has the key."""
         dtype = common_key_type(obs.dtype, self.schema["obs"], f"the observations and {self._what}")
-        # An index that is built once, since blocks ask for a few keys at a time.
-        if self._index is None or self._index[0].dtype != dtype:
-            known = as_key_type(self.table()["obs"], dtype)
-            if known.is_empty():
-                raise InputError(f"{self._what} is empty. Give it one row for each observation.")
-            if len(repeated := known.filter(known.is_duplicated()).drop_nulls().unique().sort()):
-                raise InputError(
-                    f"{self._what} has several rows for observation "
-                    f"{listed(repeated, len(repeated))}. Keep one row per observation."
-                )
-            order = np.argsort(hashes := known.hash().to_numpy())
-            self._index = known, hashes[order], order
-        known, hashes, order = self._index
+        known, hashes, order = self._index(dtype)
         obs = as_key_type(obs, dtype)
         rows = order[np.searchsorted(hashes, obs.hash().to_numpy()).clip(max=len(order) - 1)]
         return rows, known[rows].eq_missing(obs)

@@ -104,11 +104,11 @@ class _Predicting(Job):
     def skippable(self) -> set[str]:
         return {"model"} if self.group else super().skippable()
 
-    def prepared(self) -> Source:
+    def prepared(self, *, read: bool) -> Source:
         source = self.source
         if self.group is None:
             return source
-        grouping = Grouping(self.facts, self.group)
+        grouping = Grouping(self.facts, self.group, read=read)
         sums = summed(source, grouping, grouping.schema, self.rules)
         shared = SharedWithinGroups(
             label=source.label,
@@ -123,7 +123,7 @@ class _Predicting(Job):
     def planned(self, statistic: Statistic, executor: Executor | None) -> tuple[Source, Statistic]:
         responses = self.facts.responses(self.y, "predict")
         compute = partial(statistic.compute, responses=responses)  # type: ignore[call-arg]
-        return self.prepared(), replace(statistic, compute=compute)
+        return self.prepared(read=True), replace(statistic, compute=compute)
 
     def finish(self, source: Source, scored: Scored, method: Method) -> pl.DataFrame:
         table = super().finish(source, scored, method)
@@ -131,7 +131,8 @@ class _Predicting(Job):
             assert isinstance(source, Joined)
             shared = source.inputs[1]
             assert isinstance(shared, SharedWithinGroups)
-            grouping = Grouping(self.facts, self.group)
+            grouping = shared.sums.grouping
+            assert isinstance(grouping, Grouping)
             targets = {
                 model: f"pointwise {grouping.target(shared.sums.membership(model))}"
                 for model in table["model"].unique()

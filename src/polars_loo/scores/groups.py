@@ -25,13 +25,16 @@ def digest(table: pl.DataFrame) -> str:
 
 
 class Grouping:
-    """Finds the group of each observation, in its key, in `data=` or in the source."""
+    """Finds the group of each observation, in its key, in `data=` or in the source.
 
-    def __init__(self, facts: Facts, group: Names) -> None:
-        self._source, self._data, self.names = facts.source, facts.data, names(group)
+    It is made ready here, before threads share it. Without `read`, only its `schema` is of use.
+    """
+
+    def __init__(self, facts: Facts, group: Names, *, read: bool) -> None:
+        source, self.names = facts.source, names(group)
         if not self.names:
             raise InputError("group= is empty. Name one column or several.")
-        key = self._source.key
+        self._key = key = source.key
         nothing = pl.DataFrame(schema={"model": pl.String, "obs": pl.Null})
         self._others = [name for name in self.names if name not in key]
         self.schema = pl.Schema(
@@ -40,27 +43,26 @@ class Grouping:
                 for name in self.names
             }
         )
-        if self._data and not set(self._others) <= set(self._data.schema):
-            self._data = None
-
-    def _table(self) -> Data:
-        if self._data is None:
-            rows = self._source.lookup(self._others).drop("model", strict=False).unique()
-            self._data = Data(rows, ["obs"], self._source.label)
-        return self._data
+        self._data: Data | None = None
+        if self._others and read:
+            if facts.data and set(self._others) <= set(facts.data.schema):
+                self._data = facts.data
+            else:
+                rows = source.lookup(self._others).drop("model", strict=False).unique()
+                self._data = Data(rows, ["obs"], source.label)
 
     def __call__(self, model: str, obs: pl.Series) -> pl.DataFrame:
         """A key that has no row gets any group; `target` reports it, knowing all the keys."""
-        groups = obs.to_frame("obs").select(**key_parts(self._source.key.names()))
-        if self._others:
-            rows, _ = self._table().find(obs)
-            groups = groups.hstack(self._table().table()[self._others][rows])
+        groups = obs.to_frame("obs").select(**key_parts(self._key.names()))
+        if self._data:
+            rows, _ = self._data.find(obs)
+            groups = groups.hstack(self._data.table()[self._others][rows])
         return groups[self.names]
 
     def target(self, members: pl.DataFrame) -> str:
         """Check a model's members, and name what leaving out these groups estimates."""
-        if self._others:
-            rows = self._table().rows_for(members["obs"], *map(col, self._others))
+        if self._data:
+            rows = self._data.rows_for(members["obs"], *map(col, self._others))
             if len(
                 lost := members["obs"].filter(
                     rows.select(pl.any_horizontal(pl.all().is_null())).to_series()
@@ -85,8 +87,8 @@ class GroupJob(Job):
     def skippable(self) -> set[str]:
         return {"model"}
 
-    def prepared(self) -> Source:
-        grouping = Grouping(self.facts, self.group)
+    def prepared(self, *, read: bool) -> Source:
+        grouping = Grouping(self.facts, self.group, read=read)
         return summed(self.source, grouping, grouping.schema, self.rules)
 
     def finish(self, source: Source, scored: Scored, method: Method) -> pl.DataFrame:

@@ -44,13 +44,13 @@ class Job:
     def __init__(self, source: Source, data: Any, y: str | pl.Expr | None) -> None:
         self.source, self.facts, self.y = source, Facts(source, data), y
 
-    def prepared(self) -> Source:
-        """The source to score, made anew for each run."""
+    def prepared(self, *, read: bool) -> Source:
+        """The source to score, made anew for each run; or, without `read`, one of its schema."""
         return self.source
 
     def planned(self, statistic: Statistic, executor: Executor | None) -> tuple[Source, Statistic]:
-        """What to run. Unlike `prepared`, this may read."""
-        return self.prepared(), statistic
+        """What to run."""
+        return self.prepared(read=True), statistic
 
     def skippable(self) -> set[str]:
         """The columns on which a filter cannot change the rows that it keeps."""
@@ -134,7 +134,7 @@ def run(
     # This also shows, before any work is done, a missing column or keys that cannot be matched.
     empties = []
     for job in jobs:
-        source = job.prepared()
+        source = job.prepared(read=False)
         empties.append(
             job.finish(source, Scored(empty_table(source, method.statistic), Ledger()), method)
         )
