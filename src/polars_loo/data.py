@@ -8,7 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from .errors import InputError, listed
-from .schema import PRIVATE, as_obs, cast_key, common_key_type
+from .schema import PRIVATE, Names, as_obs, cast_key, common_key_type, names
 
 
 def as_frame(table: Any, what: str = "data=") -> pl.DataFrame | pl.LazyFrame:
@@ -21,6 +21,19 @@ def as_frame(table: Any, what: str = "data=") -> pl.DataFrame | pl.LazyFrame:
     if hasattr(table, "__arrow_c_stream__") or isinstance(table, dict):
         return pl.DataFrame(table)
     raise InputError(f"{what} takes a table, such as a Polars frame, not {type(table).__name__}.")
+
+
+def with_default_key(table: pl.DataFrame, obs: Names | None) -> tuple[pl.DataFrame, list[str]]:
+    """The table and its key: what `obs=` names, else `obs`, else the row number from 0."""
+    key = names(obs) or ["obs"]
+    if obs is None and "obs" not in table.columns:
+        return table.with_columns(obs=pl.int_range(pl.len())), key
+    if missing := [name for name in key if name not in table.columns]:
+        raise InputError(
+            f"The data has no column {listed(missing)}, which obs= names; it has "
+            f"{listed(table.columns)}."
+        )
+    return table, key
 
 
 def key_of(pointwise: pl.Schema, data: Any) -> list[str]:

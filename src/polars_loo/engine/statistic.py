@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future, wait
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -11,13 +11,14 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from ..config import Settings, settings, using
+from ..config import Settings, using
 from ..errors import InputError
 from ..interrupts import check_wanted
 from ..progress import progress
 from ..schema import obs_of
 from ..sources import Block, Source
 from .fold import Done, Ledger, Rules, fold
+from .threads import check_executor, worker_settings
 
 Columns = Mapping[str, NDArray[Any]]
 
@@ -58,12 +59,9 @@ def score(
     keep_open: bool = False,
 ) -> Generator[Scored, None, None]:
     """A table for each source, given only once all of that source has been checked."""
-    if executor is not None and not hasattr(executor, "submit"):
-        raise InputError(
-            f"executor= takes a concurrent.futures.Executor, not {type(executor).__name__}."
-        )
+    check_executor(executor)
     statistics = [statistic] * len(sources) if isinstance(statistic, Statistic) else statistic
-    remote = replace(settings(), threads=settings().threads or 1, progress=False)
+    remote = worker_settings()
     tasks: list[list[_Task]] = []
     try:
         for source, own in zip(sources, statistics, strict=True):

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ..data import as_frame
+from ..data import as_frame, with_default_key
 from ..errors import InputError, listed
 from ..schema import Names, col, names, obs_of
 
@@ -47,11 +47,9 @@ def folds(
     >>> split["fold"].value_counts()["count"].to_list()
     [24, 24, 24, 24, 24, 24]
     """
-    table = as_frame(data, "plo.folds").lazy().collect()
-    if obs is None and "obs" not in table.columns:
-        table = table.with_columns(obs=pl.int_range(pl.len()))
-    key, strata, groups = names(obs) or ["obs"], names(stratify), names(group)
-    if missing := [name for name in (*key, *strata, *groups) if name not in table.columns]:
+    table, key = with_default_key(as_frame(data, "plo.folds").lazy().collect(), obs)
+    strata, groups = names(stratify), names(group)
+    if missing := [name for name in (*strata, *groups) if name not in table.columns]:
         raise InputError(
             f"The data has no column {listed(missing)}; it has {listed(table.columns)}."
         )
