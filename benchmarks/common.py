@@ -1,6 +1,7 @@
 """Inputs, timing and tables for the benchmarks."""
 
 import json
+import math
 import os
 import shutil
 import subprocess
@@ -74,11 +75,14 @@ class Peers:
     def __init__(self, folder):
         self.folder = Path(folder)
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        self._processes = {
-            name: subprocess.Popen(command, **pipes) for name, command in PEERS.items()
-        }
-        for process in self._processes.values():
-            process.stdout.readline()
+        self._processes, self.start_up = {}, dict.fromkeys(PEERS, math.inf)
+        for name, command in [*PEERS.items()] * 2:
+            if name in self._processes:
+                self._processes[name].communicate()
+            start = time.perf_counter()
+            self._processes[name] = subprocess.Popen(command, **pipes)
+            self._processes[name].stdout.readline()
+            self.start_up[name] = min(self.start_up[name], time.perf_counter() - start)
 
     def time(self, task, array, *, only=None):
         """{peer: (seconds, answer)} for the peers that can do a task on an array."""

@@ -1,168 +1,256 @@
-"""Every verb through every interface, at many sizes, beside the fastest peer. The worst come first.
+"""Every verb through every interface, at many sizes, beside the fastest peer.
 
-A peer is timed on at most 2000 observations and 8 million values, and its time scaled up.
+Prints a summary; all cells go to build/grid.csv, the worst first. Name some
+verbs to time only those.
 """
 
+import subprocess
+import sys
 import tempfile
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import polars as pl
-from common import Peers, best_time, duration, long_table, print_table, regression
+from common import HERE, Peers, best_time, duration, long_table, print_table, regression
 from headline import mixture
 
 import polars_loo as plo
 
 SIZES = [(100, 10), (100, 1000), (100, 1_000_000), (1000, 10), (1000, 1000), (1000, 30_000)]
 SIZES += [(4000, 10), (4000, 1000), (40_000, 10), (40_000, 1000)]
+TABLES = [(4, 10), (4, 1000), (20, 20_000), (4, 1_000_000)]
 KEYS = {
     "text key": pl.format("observation number {}", "obs"),
     "compound key": pl.struct(site=pl.col("obs") // 10, name=(pl.col("obs") % 10).cast(pl.String)),
 }
+COMMAND = Path(sys.executable).with_name("polars-loo")
+VALUE = pl.col("log_lik")
+
+
+def command(*arguments):
+    return partial(subprocess.run, [COMMAND, *arguments], check=True, capture_output=True)
+
+
+def collected(verb, frame):
+    return verb(frame.lazy()).collect()
+
+
+def aggregated(table, expression):
+    return table.set_sorted("obs").group_by("obs").agg(expression)
+
+
+def fastest(peers):
+    return min(peers.items(), key=lambda peer: peer[1], default=(None, None))
 
 
 class Grid:
-    def __init__(self, folder):
-        self.peers, self.cells = Peers(folder), []
+    def __init__(self, folder, only):
+        self.peers, self.cells, self.only = Peers(folder), [], only
+        self.path = self.peers.folder / "table.parquet"
 
-    def fastest(self, task, array, *, scale=True):
+    def wanted(self, verb):
+        return not self.only or verb in self.only
+
+    def theirs(self, task, array, *, most=2000):
+        """Each peer's seconds: timed on `most` observations or 8 million values, and scaled up."""
         n_obs = array.shape[-1]
-        some = min(n_obs, 2000, max(10, 8_000_000 * n_obs // array.size)) if scale else n_obs
-        # R is never the fastest where ArviZ has the verb; the headline table shows by how much.
-        found = self.peers.time(
-            task,
-            array[..., :some],
-            only=None if n_obs == 10 or task not in ("loo", "waic") else ["ArviZ 0.23", "ArviZ 1"],
-        )
-        return min(
-            ((seconds * n_obs / some, name) for name, (seconds, _) in found.items()), default=None
-        )
+        some = min(n_obs, most, max(10, 8_000_000 * n_obs // array.size // 5 * 5))
+        found = self.peers.time(task, array[..., :some]) if task else {}
+        return {name: seconds * n_obs / some for name, (seconds, _) in found.items()}
 
-    def add(self, verb, interface, size, n_obs, peer, call):
-        if peer:
-            seconds = best_time(call, seconds=0.3)[0]
-            target = 5 if n_obs >= 1000 else 1
-            self.cells.append(
-                (
-                    peer[0] / seconds / target,
-                    verb,
-                    interface,
-                    size,
-                    duration(seconds),
-                    peer[1],
-                    peer[0] / seconds,
-                    target,
-                )
-            )
+    def add(self, verb, size, n_obs, peers, calls):
+        for interface, call in calls.items():
+            start_up = self.peers.start_up if interface == "command" else {}
+            peer, theirs = fastest({name: t + start_up.get(name, 0) for name, t in peers.items()})
+            seconds = best_time(call, seconds=0.2, most=25)[0]
+            ratio, target = theirs and theirs / seconds, 5 if n_obs >= 1000 else 1
+            self.cells.append((verb, interface, size, n_obs, seconds, peer, ratio, target))
 
-    def interfaces(self, verb, array, *, expression=None, name="log_lik"):
-        table = long_table(array, name).rename({"obs": "parameter"} if name == "value" else {})
-        table.write_parquet(path := self.peers.folder / "draws.parquet")
-        yield "array", partial(verb, array)
-        yield "DataFrame", partial(verb, table)
-        yield "LazyFrame", lambda: verb(table.lazy()).collect()
-        yield "Parquet", partial(verb, path)
-        if expression is not None:
-            yield "expression", lambda: table.set_sorted("obs").group_by("obs").agg(expression)
+    def tables(self, verb, table):
+        table.write_parquet(self.path)
+        return {
+            "DataFrame": partial(verb, table),
+            "LazyFrame": partial(collected, verb, table),
+            "Parquet": partial(verb, self.path),
+        }
 
-    def draws(self, n_draws, n_obs):
+    def scores(self, n_draws, n_obs):
+        """The verbs that read the log-likelihood alone."""
+        array, size = regression(n_draws, n_obs)[0], f"{n_draws:,} × {n_obs:,}"
+        data = pl.DataFrame({"obs": range(n_obs), "g": np.arange(n_obs) // 5})
+        table, zeros = long_table(array), np.zeros(n_draws)
+        table.write_parquet(self.path)
+        converted = self.peers.folder / "converted.parquet"
+        verbs = {
+            "loo": partial(plo.loo, r_eff=1),
+            "waic": plo.waic,
+            "cpo": partial(plo.cpo, r_eff=1),
+            "kfold": partial(plo.kfold, folds=plo.folds(data, k=5), r_eff=1),
+            "group": partial(plo.loo, group="g", data=data, r_eff=1),
+            "criteria": partial(plo.criteria, r_eff=1),
+            "subsample": partial(plo.loo_subsample, r_eff=1),
+            "approximate": partial(plo.loo_approximate, log_p=zeros, log_q=zeros),
+        }
+        more = {
+            "loo": {
+                "expression": partial(aggregated, table, VALUE.loo.psis(r_eff=1)),
+                "command": command("loo", self.path, "--r-eff", "1"),
+            },
+            "waic": {"expression": partial(aggregated, table, VALUE.loo.waic())},
+        }
+        for name in filter(self.wanted, verbs):
+            calls = {
+                "array": partial(verbs[name], array),
+                "DataFrame": partial(verbs[name], table),
+                "LazyFrame": partial(collected, verbs[name], table),
+                "Parquet": partial(verbs[name], self.path),
+            }
+            self.add(name, size, n_obs, self.theirs(name, array), calls | more.get(name, {}))
+        if self.wanted("convert"):
+            calls = {"Parquet": partial(plo.convert, self.path, converted)}
+            calls["command"] = command("convert", self.path, "-o", converted)
+            self.add("convert", size, n_obs, {}, calls)
+        if self.wanted("scan"):
+            scanned = plo.scan(array).select(VALUE.sum())
+            self.add("scan", size, n_obs, {}, {"array": scanned.collect})
+
+    def checks(self, n_draws, n_obs):
+        """The verbs that read predictive or parameter draws."""
         log_lik, mean, y = regression(n_draws, n_obs)
-        add, value = (
-            partial(self.add, size=f"{n_draws:,} × {n_obs:,}", n_obs=n_obs),
-            pl.col("log_lik"),
-        )
-        for name, verb, expression in [
-            ("loo", partial(plo.loo, r_eff=1), value.loo.psis(r_eff=1)),
-            ("waic", plo.waic, value.loo.waic()),
-        ]:
-            peer = self.fastest(name, log_lik)
-            for interface, call in self.interfaces(verb, log_lik, expression=expression):
-                add(name, interface, peer=peer, call=call)
-        if n_obs > 1000 or (n_draws, n_obs) == (40_000, 1000):
-            return
-        peer = self.fastest("convergence", mean)
-        for interface, call in self.interfaces(plo.convergence, mean, name="value"):
-            add("convergence", interface, peer=peer, call=call)
-        y_rep, data = (
-            np.random.default_rng(0).normal(mean),
-            pl.DataFrame({"y": y}).with_row_index("obs"),
-        )
-        both = long_table(log_lik).with_columns(y_rep=long_table(y_rep)["log_lik"])
-        peer = self.fastest("predict", np.stack([log_lik, y_rep, y + 0 * mean]))
-        add("predict", "array", peer=peer, call=lambda: plo.predict(log_lik, y_rep, data=data))
-        add("predict", "DataFrame", peer=peer, call=lambda: plo.predict(both, data=data))
-        folds, zeros = plo.folds(data, k=5), np.zeros(n_draws)
-        for name, verb in [
-            ("cpo", partial(plo.cpo, r_eff=1)),
-            ("kfold", partial(plo.kfold, folds=folds, r_eff=1)),
-            ("approximate", partial(plo.loo_approximate, log_p=zeros, log_q=zeros)),
-        ]:
-            add(name, "array", peer=self.fastest(name, log_lik), call=partial(verb, log_lik))
+        size, y_rep = f"{n_draws:,} × {n_obs:,}", np.random.default_rng(0).normal(mean)
+        data = pl.DataFrame({"obs": range(n_obs), "y": y})
+        stacked = np.stack([log_lik[..., :2000], y_rep[..., :2000], (y + 0 * mean)[..., :2000]])
+
+        def mix(draws):
+            return plo.mix({"a": draws, "b": draws}, {"a": 0.5, "b": 0.5})
+
+        statistics = {"max": pl.col("y").max(), "sd": pl.col("y").std()}
+        verbs = {
+            "predict": (partial(plo.predict, data=data), {"log_lik": log_lik, "y_rep": y_rep}),
+            "bayes_r2": (partial(plo.bayes_r2, data=data), {"y_mean": mean}),
+            "ppc": (partial(plo.ppc, statistics=statistics, data=data), {"y_rep": y_rep}),
+            "mix": (mix, {"y_rep": y_rep}),
+            "convergence": (plo.convergence, {"value": mean}),
+        }
+        for name in filter(self.wanted, verbs):
+            verb, arrays = verbs[name]
+            table = long_table(mean).drop("log_lik")
+            table = table.hstack([long_table(a, column)[column] for column, a in arrays.items()])
+            calls = {"array": partial(verb, *arrays.values())}
+            if name == "convergence":
+                peers = self.theirs(name, mean)
+                calls |= self.tables(verb, table.rename({"obs": "parameter"}))
+                ess = [pl.col("value").loo.ess(kind=kind).alias(kind) for kind in ("bulk", "tail")]
+                calls["expression"] = partial(aggregated, table, [pl.col("value").loo.rhat(), *ess])
+            else:
+                scale = n_obs / stacked.shape[-1]
+                peers = {peer: t * scale for peer, t in self.theirs(name, stacked).items()}
+                calls |= self.tables(verb, table)
+            self.add(name, size, n_obs, peers, calls)
 
     def awkward(self):
-        add = partial(self.add, size="4000 × 2,000", n_obs=2000)
         for kind in "heavy tails", "ties", "sticky chains", "Float32":
-            array = regression(4000, 2000, kind=kind)[0].astype(
-                np.float32 if kind == "Float32" else float
-            )
-            peer, table = self.fastest("loo", array), long_table(array)
-            add(
-                "loo, r_eff estimated",
-                f"DataFrame, {kind}",
-                peer=peer,
-                call=partial(plo.loo, table),
-            )
+            array = regression(4000, 2000, kind=kind)[0]
+            array = array.astype(np.float32 if kind == "Float32" else float)
+            peers, table = self.theirs("loo", array), long_table(array)
+            calls = {"DataFrame": partial(plo.loo, table), "array": partial(plo.loo, array)}
+            self.add("loo", f"4,000 × 2,000, {kind}, r_eff estimated", 2000, peers, calls)
         table = table.cast({"log_lik": pl.Float64})
         layouts = {
             "by draw": table.sort("chain", "draw", "obs"),
             "chain by chain": table.sort("chain", "obs", "draw"),
+            "shuffled": table.sample(fraction=1, shuffle=True, seed=0),
         }
-        layouts["shuffled"] = table.sample(fraction=1, shuffle=True, seed=0)
-        for label, frame in (
-            layouts | {label: table.with_columns(obs=key) for label, key in KEYS.items()}
-        ).items():
-            add("loo", f"DataFrame, {label}", peer=peer, call=partial(plo.loo, frame, r_eff=1))
+        layouts |= {label: table.with_columns(obs=key) for label, key in KEYS.items()}
+        for label, frame in layouts.items():
+            calls = self.tables(partial(plo.loo, r_eff=1), frame)
+            self.add("loo", f"4,000 × 2,000, {label}", 2000, peers, calls)
 
     def pointwise(self, n_models, n_obs):
+        """The verbs that read pointwise tables."""
         matrix, table = mixture(n_models, n_obs)
-        add = partial(self.add, size=f"{n_models} models × {n_obs:,}", n_obs=n_obs)
-        peer = self.fastest("compare", matrix, scale=False)
-        add("compare", "DataFrame", peer=peer, call=lambda: plo.compare(table))
-        add("compare", "LazyFrame", peer=peer, call=lambda: plo.compare(table.lazy()).collect())
-        peer = self.fastest("pseudo_bma_plus", matrix, scale=False)
-        add(
-            "pseudo-BMA+",
-            "DataFrame",
-            peer=peer,
-            call=lambda: plo.compare(table, weights="pseudo_bma_plus"),
+        rng, size = np.random.default_rng(0), f"{n_models} models × {n_obs:,}"
+        y, pits = rng.normal(size=n_obs), rng.random(matrix.shape)
+        predictions = table.with_columns(
+            y=np.tile(y, n_models), mean=(y + pits).ravel(), pit=pits.ravel()
         )
-        pits = pl.DataFrame({"pit": np.random.default_rng(0).random(n_obs)}).with_row_index("obs")
-        peer = self.fastest("calibration", pits["pit"].to_numpy(), scale=False)
-        self.add(
-            "calibration", "DataFrame", f"{n_obs:,}", n_obs, peer, lambda: plo.calibration(pits)
-        )
+        verbs = {
+            "compare": (plo.compare, table),
+            "pseudo_bma_plus": (partial(plo.compare, weights="pseudo_bma_plus"), table),
+            "weights": (plo.weights, table),
+            "summary": (plo.summary, table),
+            "diffs": (plo.diffs, table),
+            "sensitivity": (plo.sensitivity, table),
+            "jacobian": (partial(plo.jacobian, log_det=-pl.col("y").abs()), predictions),
+            "metrics": (plo.metrics, predictions),
+            "compare by metric": (partial(plo.compare, metric="rmse"), predictions),
+            "calibration": (plo.calibration, predictions),
+            "pit_ecdf": (plo.pit_ecdf, predictions),
+        }
+        for name in filter(self.wanted, verbs):
+            verb, frame = verbs[name]
+            calls = self.tables(verb, frame)
+            calls["Parquet"] = partial(collected, verb, pl.scan_parquet(self.path))
+            if name == "compare":
+                calls["command"] = command("compare", self.path)
+            if name == "calibration":  # The peer takes one model at a time.
+                alone = self.theirs(name, pits[0], most=n_obs)
+                peers = {peer: t * n_models for peer, t in alone.items()}
+            else:
+                peers = self.theirs({"weights": "compare"}.get(name, name), matrix, most=50_000)
+            self.add(name, size, n_obs, peers, calls)
 
 
-def main(folder):
-    grid = Grid(folder)
-    for size in SIZES:
-        grid.draws(*size)
-    grid.awkward()
-    for size in (4, 10), (4, 1000), (20, 20_000):
-        grid.pointwise(*size)
-    short = sum(cell[0] < 1 for cell in grid.cells)
-    slower = sum(cell[-2] < 1 for cell in grid.cells)
+def report(cells):
+    ratio, target = pl.col("ratio"), pl.col("target")
+    missed = cells.filter(ratio < target).sort(ratio / target)
     print(
-        f"Of {len(grid.cells)} cells, {short} miss their target, and {slower} of those are slower "
-        "than the peer.\n"
+        f"Of {cells['ratio'].count()} cells that have a peer, {missed.height} miss their target, "
+        f"and {(missed['ratio'] < 1).sum()} of those are slower than the peer.\n"
     )
-    rows = [
-        (*cell[1:-2], f"{cell[-2]:.1f}×" + (" **missed**" if cell[0] < 1 else ""))
-        for cell in sorted(grid.cells)
-    ]
-    print_table(["Verb", "Interface", "Size", "Time", "Fastest peer", "Against it"], rows)
+
+    def span(rows):
+        if rows.is_empty():
+            return ""
+        name = "seconds" if rows["ratio"].has_nulls() else "ratio"
+        ends = [rows[name].min(), rows[name].max()]
+        if name == "seconds":
+            return " – ".join(map(duration, ends))
+        text = "–".join(dict.fromkeys(f"{end:.2g}" if end < 10 else f"{end:.0f}" for end in ends))
+        short = rows.filter(ratio < target).height
+        return f"**{text}×** ({short})" if short else f"{text}×"
+
+    interfaces = ["array", "DataFrame", "LazyFrame", "expression", "Parquet", "command"]
+    for title, some in [
+        ("From 1000 observations; target 5×", cells.filter(target=5)),
+        ("10 observations; target 1×", cells.filter(target=1)),
+    ]:
+        rows = [
+            [verb, *(span(own.filter(interface=interface)) for interface in interfaces)]
+            for (verb,), own in some.group_by("verb", maintain_order=True)
+        ]
+        print_table([title, *interfaces], rows)
+
+
+def main(folder, only):
+    grid = Grid(folder, only)
+    for size in SIZES:
+        grid.scores(*size)
+        grid.checks(*size)
+    if grid.wanted("loo"):
+        grid.awkward()
+    for size in TABLES:
+        grid.pointwise(*size)
+    columns = ["verb", "interface", "size", "n_obs", "seconds", "peer", "ratio", "target"]
+    cells = pl.DataFrame(grid.cells, columns, orient="row", infer_schema_length=None)
+    cells = cells.cast({"ratio": pl.Float64})
+    (HERE.parent / "build").mkdir(exist_ok=True)
+    worst_first = cells.sort(pl.col("ratio") / pl.col("target"), nulls_last=True)
+    worst_first.write_csv(HERE.parent / "build/grid.csv")
+    report(cells)
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
-        main(temporary)
+        main(temporary, sys.argv[1:])

@@ -35,13 +35,47 @@ def waic(array):
     return OLD and (lambda: elpd(az.waic(data, pointwise=True), "waic"))
 
 
-def predict(array):
+def criteria(array):
+    both = loo(array), waic(array)
+    return OLD and (lambda: sum(call() for call in both))
+
+
+def group(array):
+    """Groups of five, summed beforehand as users must."""
+    return lambda: loo(array.reshape(*array.shape[:2], -1, 5).sum(axis=3))()
+
+
+def subsample(array):
+    data = fit(log_likelihood={"y": array})
+    size = min(400, array.shape[-1])
+    return not OLD and (lambda: elpd(az.loo_subsample(data, size, pointwise=True, reff=1.0)))
+
+
+def with_predictions(array):
     log_lik, y_rep, y = array
-    data = fit(
+    return fit(
+        posterior={"mu": y_rep},
         log_likelihood={"y": log_lik},
         posterior_predictive={"y": y_rep},
         observed_data={"y": y[0, 0]},
     )
+
+
+def bayes_r2(array):
+    if OLD:
+        _, mean, y = array
+        return lambda: float(az.r2_score(y[0, 0], mean.reshape(-1, y.shape[-1]))["r2"])
+    data = with_predictions(array)
+    return lambda: float(az.residual_r2(data, "mu", "y", summary=False).mean())
+
+
+def mix(array):
+    fits = [with_predictions(array) for _ in range(2)]
+    return lambda: len(az.weight_predictions(fits, [0.5, 0.5]).posterior_predictive)
+
+
+def predict(array):
+    data = with_predictions(array)
 
     def everything():
         az.loo_expectations(data, kind="mean")
@@ -93,10 +127,8 @@ def calibration(pits):
     return lambda: float(array_stats.uniformity_test(pits, method="pot_c")[0])
 
 
-TASKS = {
-    task.__name__: task
-    for task in (loo, waic, predict, convergence, compare, pseudo_bma_plus, calibration)
-}
+TASKS = [loo, waic, criteria, group, subsample, predict, bayes_r2, mix, convergence]
+TASKS = {task.__name__: task for task in (*TASKS, compare, pseudo_bma_plus, calibration)}
 
 print("ready", flush=True)
 for line in sys.stdin:

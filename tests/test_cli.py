@@ -4,12 +4,12 @@ import math
 
 import polars as pl
 import pytest
+from click.testing import CliRunner
 from support import DATA, assert_same, long_table, normal_log_lik
-from typer.testing import CliRunner
 
 import polars_loo as plo
 from polars_loo import progress
-from polars_loo.cli import app
+from polars_loo.cli.commands import app
 
 MILK = sorted((DATA / "milk/log_lik").iterdir())
 SCHOOLS = sorted((DATA / "eight_schools/log_lik").iterdir())

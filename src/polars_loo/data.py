@@ -8,7 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from .errors import InputError, listed
-from .schema import PRIVATE, Names, as_obs, cast_key, common_key_type, names
+from .schema import PRIVATE, Names, as_obs, cast_key, common_key_type, counts_up, names
 
 
 def as_frame(table: Any, what: str = "data=") -> pl.DataFrame | pl.LazyFrame:
@@ -117,8 +117,14 @@ class Data:
         if obs.is_empty():
             table = pl.DataFrame(schema=self.schema)
             return (table.select(columns) if columns else table).clear()
-        rows, found = self.find(obs)
         table = self.table()
+        if columns:  # Beside a column, a constant is repeated for each row.
+            wanted = table.select(pl.col("obs").alias(PRIVATE * 2), *columns).drop(PRIVATE * 2)
+        else:
+            wanted = table
+        if counts_up(obs) and obs.equals(table["obs"], check_dtypes=True):
+            return wanted
+        rows, found = self.find(obs)
         if not found.all():
             missing = obs.filter(~found).unique(maintain_order=True)
             remedy = offset_between(obs, table["obs"], "the observations", self._what)
@@ -126,9 +132,7 @@ class Data:
                 f"{self._what} has no row for observation {listed(missing, len(missing))}. "
                 + (remedy or "Give it one row for each observation.")
             )
-        if columns:  # Beside a column, a constant is repeated for each row.
-            table = table.select(pl.col("obs").alias(PRIVATE * 2), *columns).drop(PRIVATE * 2)
-        return table[rows]
+        return wanted[rows]
 
 
 def as_key_type(obs: pl.Series, dtype: pl.DataType) -> pl.Series:

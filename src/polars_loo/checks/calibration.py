@@ -1,17 +1,24 @@
 """Whether predictive distributions are as sure as they should be."""
 
 from collections.abc import Callable
-from typing import Any, Literal, TypeAlias, get_args
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from ..comparison.inputs import Input
 from ..comparison.rows import Rows
+from ..engine.threads import threaded_map
 from ..errors import InputError, check_choice, shown
-from ..schema import Names
+from ..schema import Names, counts_up
+
+if TYPE_CHECKING:
+    from ..kernels.uniformity import Pointwise
 
 Test: TypeAlias = Literal["pot", "prit", "piet"]
+_STEP = 2048
 
 
 def _read(verb: str, predictions: Any, test: Test, alpha: float, **options: Any) -> Input:
@@ -23,37 +30,61 @@ def _read(verb: str, predictions: Any, test: Test, alpha: float, **options: Any)
     )
 
 
+class _Sample(NamedTuple):
+    """The rows of one model and group, sorted by the PIT that the test uses."""
+
+    obs: pl.Series
+    pit: NDArray[np.float64]
+    pointwise: "Pointwise"
+
+
+def _tested_pit(rows: pl.DataFrame, test: Test) -> NDArray[np.float64]:
+    pit = rows["pit"].to_numpy()
+    if (outside := (pit < -1e-12) | (pit > 1 + 1e-12)).any():
+        model, obs, value = rows["model", "obs", "pit"].row(int(outside.argmax()))
+        raise InputError(
+            f"Model {model!r}: the pit of observation {shown(obs)} is {value}. "
+            "A PIT lies in [0, 1]."
+        )
+    margin: Any = 0.0
+    if test != "prit" and "pit_smoothed" in rows.columns:
+        smoothed = rows["pit_smoothed"].to_numpy()
+        pit = np.where(np.isnan(smoothed), pit, smoothed)
+    elif "n_draws" in rows.columns:
+        # Beyond all S draws, a PIT is within 1/S of its end; at the very end it would reject alone.
+        margin = np.nan_to_num(0.5 / rows["n_draws"].to_numpy())
+    return np.where(pit <= 0, margin, np.where(pit >= 1 - 1e-12, 1 - margin, pit))
+
+
+def _sample(rows: pl.DataFrame, test: Test) -> _Sample:
+    from ..kernels.uniformity import Pointwise, pointwise_p
+
+    rows = rows if counts_up(rows["obs"]) else rows.sort("obs")
+    pit = _tested_pit(rows, test)
+    order = np.argsort(pit)
+    if (np.diff(pit[order]) == 0).any():
+        order = np.argsort(pit, kind="stable")
+    pit = pit[order]
+    parts = (slice(start, start + _STEP) for start in range(0, len(pit), _STEP))
+    found = np.hstack(list(threaded_map(partial(pointwise_p, pit, test), parts)))
+    return _Sample(rows["obs"][order], pit, Pointwise(*found))
+
+
 def _each_sample(
-    rows: Rows, test: Test, describe: Callable[[pl.DataFrame], pl.DataFrame]
+    rows: Rows, test: Test, describe: Callable[[_Sample], list[pl.Series]]
 ) -> pl.DataFrame:
-    """Apply `describe` to each model's and group's rows, sorted by the PIT that the test uses."""
+    """The columns that `describe` gives for each model and group, stacked."""
     rows.totals()
-    smoothed = test != "prit" and "pit_smoothed" in rows.columns
     tables = []
     for model in rows.models:
         own = rows.of(model)
-        if (outside := own.filter(~pl.col("pit").is_between(-1e-12, 1 + 1e-12))).height:
-            raise InputError(
-                f"Model {model!r}: the pit of observation {shown(outside['obs'][0])} is "
-                f"{outside['pit'][0]}. A PIT lies in [0, 1]."
-            )
-        pit = pl.coalesce("pit_smoothed", "pit") if smoothed else pl.col("pit")
-        # Beyond all S draws, a PIT is within 1/S of its end; at the very end it would reject alone.
-        margin = (
-            0.5 / pl.col("n_draws") if not smoothed and "n_draws" in rows.columns else pl.lit(0.0)
-        )
-        pit = (
-            pl.when(pit <= 0)
-            .then(margin)
-            .when(pit >= 1 - 1e-12)
-            .then(1 - margin)
-            .otherwise(pit)
-            .fill_null(pit)
-        )
-        own = own.with_columns(pit=pit.clip(0, 1)).sort(*rows.by, "pit", "obs", nulls_last=True)
-        for sample in own.partition_by(rows.by) if rows.by else [own]:
-            labels = [pl.lit(sample[name][:1]).first() for name in ("model", *rows.by)]
-            tables.append(describe(sample).with_columns(labels))
+        groups = own.sort(rows.by, nulls_last=True).partition_by(rows.by) if rows.by else [own]
+        for group in groups:
+            columns = describe(_sample(group, test))
+            labels = [
+                group[name].new_from_index(0, len(columns[0])) for name in ("model", *rows.by)
+            ]
+            tables.append(pl.DataFrame([*labels, *columns]))
     return pl.concat(tables)
 
 
@@ -96,13 +127,17 @@ def calibration(
     >>> plo.calibration(pl.DataFrame({"obs": range(10), "pit": pit}))["p_value"].round(4).item()
     0.0532
     """
-    from ..kernels.uniformity import uniformity
+    from ..kernels.uniformity import combined_p
 
-    def describe(sample: pl.DataFrame) -> pl.DataFrame:
-        p_value = uniformity(sample["pit"].to_numpy(), test).p_value
-        return pl.DataFrame(
-            {"test": test, "n_obs": sample.height, "p_value": p_value, "rejected": p_value < alpha}
-        )
+    def describe(sample: _Sample) -> list[pl.Series]:
+        p_value = combined_p(sample.pointwise.p, test)
+        row = {
+            "test": test,
+            "n_obs": len(sample.pit),
+            "p_value": p_value,
+            "rejected": p_value < alpha,
+        }
+        return [pl.Series(name, [value]) for name, value in row.items()]
 
     table = _read("calibration", predictions, test, alpha, by=by, data=data, unmatched=unmatched)
     schema = {
@@ -150,39 +185,26 @@ def pit_ecdf(
     >>> plo.pit_ecdf(too_high)["highlighted"].any()
     True
     """
-    from ..kernels.uniformity import band, grid, uniformity
+    from ..kernels.uniformity import band, combined_p, grid, shapley
 
     check_choice("at", at, ["observations", "grid"])
 
-    def describe(sample: pl.DataFrame) -> pl.DataFrame:
-        u, n = sample["pit"].to_numpy(), sample.height
-        p_value, shapley = uniformity(u, test)
-        z = grid(n) if at == "grid" else u
+    def describe(sample: _Sample) -> list[pl.Series]:
+        n, p_value = len(sample.pit), combined_p(sample.pointwise.p, test)
+        z = grid(n) if at == "grid" else sample.pit
         lower, upper = band(n, z, alpha)
-        curve = pl.DataFrame(
-            {
-                "pit": z,
-                "ecdf": np.searchsorted(u, z, side="right") / n,
-                "lower": lower,
-                "upper": upper,
-                "p_value": p_value,
-            }
-        )
-        if at == "grid":
-            return curve
-        return curve.with_columns(
-            sample["obs"], shapley=shapley, highlighted=(shapley > 0) & (p_value < alpha)
-        )
+        ecdf = np.searchsorted(sample.pit, z, side="right") / n
+        columns: dict[str, Any] = {"pit": z, "ecdf": ecdf, "lower": lower, "upper": upper}
+        columns["p_value"] = np.full(len(z), p_value)
+        if at == "observations":
+            shares = shapley(sample.pointwise.mid_p)
+            columns |= {"obs": sample.obs, "shapley": shares}
+            columns["highlighted"] = (shares > 0) & (p_value < alpha)
+        return [pl.Series(name, values) for name, values in columns.items()]
 
     table = _read("pit_ecdf", predictions, test, alpha, by=by, data=data, unmatched=unmatched)
-    schema: dict[str, Any] = {"model": pl.String, "obs": table.obs_type} | dict.fromkeys(
-        ["pit", "ecdf", "lower", "upper", "shapley"], pl.Float64
-    )
-    schema |= {"highlighted": pl.Boolean, "p_value": pl.Float64}
-    if at == "grid":
-        schema = {
-            name: dtype
-            for name, dtype in schema.items()
-            if name not in ("obs", "shapley", "highlighted")
-        }
+    schema: dict[str, Any] = dict.fromkeys(["pit", "ecdf", "lower", "upper"], pl.Float64)
+    if at == "observations":
+        schema = {"obs": table.obs_type, **schema, "shapley": pl.Float64, "highlighted": pl.Boolean}
+    schema = {"model": pl.String, **schema, "p_value": pl.Float64}
     return table.run(lambda rows: _each_sample(rows, test, describe), schema)

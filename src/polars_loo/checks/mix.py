@@ -14,7 +14,7 @@ from ..engine.by_draw import ByDraw, by_draw
 from ..engine.fold import Rules
 from ..engine.lazy import eager_or_deferred
 from ..errors import InputError, listed
-from ..schema import obs_of, stack_models
+from ..schema import obs_type, stack_models
 from ..sources import DrawsLike, ReadOptions, Request, is_lazy, open_sources
 
 
@@ -87,7 +87,7 @@ def mix(
         name for name in ("y_rep", "y_mean") if all(name in source.variables for source in sources)
     ]
     key = stack_models(
-        [obs_of(pl.DataFrame(schema=source.key)).to_frame() for source in sources]
+        [pl.DataFrame(schema={"obs": obs_type(source.key)}) for source in sources]
     ).schema["obs"]
     schema = pl.Schema(
         {

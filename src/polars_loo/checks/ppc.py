@@ -15,7 +15,7 @@ from ..engine.fold import Rules
 from ..engine.lazy import eager_or_deferred
 from ..engine.threads import threaded_map
 from ..errors import InputError, listed
-from ..schema import PRIVATE, Names, col, names, obs_of
+from ..schema import PRIVATE, Names, col, names, obs_type
 from ..scores.facts import Facts
 from ..sources import DrawsLike, ReadOptions, Request, is_lazy, open_sources
 
@@ -187,9 +187,7 @@ def ppc(
         )
     request, groups = Request(read, ("y_rep",)), names(by)
     facts = [Facts(source, data) for source in open_sources(predictive, request)]
-    nothing = pl.DataFrame(
-        schema={"model": pl.String, "obs": obs_of(pl.DataFrame(schema=facts[0].source.key)).dtype}
-    )
+    nothing = pl.DataFrame(schema={"model": pl.String, "obs": obs_type(facts[0].source.key)})
     results: dict[str, Any] = {
         "statistic": pl.String,
         **dict.fromkeys(["observed", "mean", "q5", "q95", "p_value"], pl.Float64),

@@ -17,7 +17,7 @@ from ..schema import DEFAULT_MODEL, Names, obs_of
 from ..scores.facts import Responses
 from ..scores.groups import Grouping
 from ..scores.kfold import FoldJob, held_out_method
-from ..scores.loo import REff, checked_r_eff, psis_columns, psis_method
+from ..scores.loo import REff, checked_r_eff, psis_columns, psis_method, weighted_columns
 from ..scores.pointwise import Job, Method, run
 from ..sources import Block, DrawsLike, ReadOptions, Request, Source, is_lazy, open_sources
 
@@ -62,7 +62,6 @@ def _columns(
     seed: int,
 ) -> Columns:
     from ..kernels import weighted
-    from ..kernels.means import means
 
     log_lik, y_rep = block.values["log_lik"], block.values["y_rep"]
     left_out = block.values.get(GROUP_LOG_LIK, log_lik)
@@ -72,11 +71,7 @@ def _columns(
         weights = np.empty(log_lik.shape)
         scores = psis_columns(replace(block, values={"log_lik": left_out}), r_eff, weights=weights)
     if left_out is not log_lik:
-        scores = {
-            **scores,
-            **weighted.scores(log_lik, weights, scores["r_eff"])._asdict(),
-            "lpd": means(log_lik).lpd,
-        }
+        scores = {**scores, **weighted_columns(log_lik, weights, scores["r_eff"])}
     y = responses.of(block.model, obs_of(block.keys))
     found = weighted.predictions(y_rep, weights, y, _uniforms(block.keys, seed))._asdict()
     if "y_mean" in block.values:
@@ -240,10 +235,8 @@ def predict(
         seed=entropy,
     )
     rules = Rules(drop_nan=drop_nan, ragged=folds is not None)
-    method = Method(
-        Statistic(compute, (*base.statistic.columns, *_COLUMNS), rules),
-        {**base.columns, **{name: pl.col(name) for name in _COLUMNS}},
-    )
+    statistic = Statistic(compute, (*base.statistic.columns, *_COLUMNS), rules)
+    method = Method(base.name, statistic, _COLUMNS)
     jobs = []
     for source in _with_predictive(draws, predictive, read):
         job = (

@@ -1,125 +1,113 @@
 """The command's arguments and options, and their Python counterparts."""
 
-import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
-from enum import StrEnum
 from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from typer import Argument, Option
+import click
 
-
-class Format(StrEnum):
-    table = "table"
-    csv = "csv"
-    json = "json"
-    markdown = "markdown"
+Options = dict[str, Any]
+"""The options of one section that were given, under their names in Python."""
+PATH = click.Path(path_type=Path, readable=False)
 
 
-Sources = Annotated[
-    list[str] | None,
-    Argument(
-        help="One per model, as PATH or NAME=PATH, unless a file has a model column.",
-        show_default=False,
-    ),
-]
-OutputFormat = Annotated[Format, Option("--format", "-f", help="How to print the result.")]
-Baseline = Annotated[
-    str | None, Option(help="The model to take differences from. Default: the best.")
-]
+def _number_or_word(text: str) -> str | float:
+    try:
+        return float(text)
+    except ValueError:
+        return text
 
 
-def _reading(text: str, **more: Any) -> Any:
-    return Option(help=text, rich_help_panel="Reading", show_default=False, **more)
+def _axes(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
 
 
-def _scoring(text: str) -> Any:
-    return Option(help=text, rich_help_panel="Scoring")
+def _option(flag: str, text: str, metavar: str | None = None, **more: Any) -> click.Option:
+    return click.Option([flag], help=text, metavar=metavar, **more)
 
 
-def _resources(text: str) -> Any:
-    return Option(help=text, rich_help_panel="Resources", show_default=False)
+SECTIONS = {
+    "reading": [
+        _option("--var", "The log-likelihood variable; repeat for several.", "NAME", multiple=True),
+        _option("--obs", "The key column; repeat for several.", "NAME", multiple=True),
+        _option("--model", "The column that names the model.", "NAME"),
+        _option("--chain", "The column that numbers the chain.", "NAME"),
+        _option("--draw", "The column that numbers the draw.", "NAME"),
+        _option("--log-lik", "The column with the log-likelihood.", "NAME"),
+        _option("--y-rep", "The variable with the predictive draws.", "NAME"),
+        _option("--y-mean", "The variable with the draws of the expected response.", "NAME"),
+        _option("--dims", "The axes of an array, such as draw,obs.", "AXES", type=_axes),
+        _option("--n-chains", "Chains end to end, where they have no labels.", type=int),
+        _option("--on-nan", "'drop' leaves out observations with a NaN.", "drop"),
+        _option("--on-truncated", "'keep' uses the whole draws of a cut file.", "keep"),
+    ],
+    "scoring": [
+        _option("--r-eff", "The draws' relative efficiency.", "auto|NUMBER", type=_number_or_word),
+        _option("--data", "A Parquet or CSV file with a row per observation.", type=PATH),
+        _option("--group", "Leave out a group at a time, by this column.", "NAME", multiple=True),
+        _option("--y", "The column with the response as modelled.", "NAME"),
+    ],
+    "keeping": [
+        _option("--store", "Keep results in this folder, and reuse them.", type=PATH),
+        _option("--replace", "Overwrite stored results that differ.", is_flag=True),
+    ],
+    "resources": [
+        _option("--threads", "Default: all cores.", type=int),
+        _option("--memory-budget", "Such as 2GB. Default: 512MB.", "SIZE"),
+        _option("--spill-dir", "For temporary files.", type=PATH),
+    ],
+}
+
+sources = click.argument("sources", nargs=-1)
+baseline = click.option(
+    "--baseline", metavar="MODEL", help="The model to take differences from. Default: the best."
+)
+output_format = click.option(
+    "--format",
+    "-f",
+    "output",
+    type=click.Choice(["table", "csv", "json", "markdown"]),
+    default="table",
+    help="How to print the result.",
+)
 
 
-@dataclass
-class Reading:
-    var: Annotated[
-        list[str] | None, _reading("The log-likelihood variable; repeat for several.")
-    ] = None
-    obs: Annotated[list[str] | None, _reading("The key column; repeat for several.")] = None
-    model: Annotated[str | None, _reading("The column that names the model.")] = None
-    chain: Annotated[str | None, _reading("The column that numbers the chain.")] = None
-    draw: Annotated[str | None, _reading("The column that numbers the draw.")] = None
-    log_lik: Annotated[str | None, _reading("The column with the log-likelihood.")] = None
-    y_rep: Annotated[str | None, _reading("The variable with the predictive draws.")] = None
-    dims: Annotated[str | None, _reading("The axes of an array, such as draw,obs.")] = None
-    n_chains: Annotated[int | None, _reading("Chains end to end, where they have no labels.")] = (
-        None
-    )
-    on_nan: Annotated[str | None, _reading("'drop' leaves out observations with a NaN.")] = None
-    on_truncated: Annotated[str | None, _reading("'keep' uses the whole draws of a cut file.")] = (
-        None
-    )
-
-    def options(self) -> dict[str, Any]:
-        given = {name: value for name, value in vars(self).items() if value is not None}
-        if self.dims:
-            given["dims"] = [name.strip() for name in self.dims.split(",")]
-        if self.var and len(self.var) == 1:
-            given["var"] = self.var[0]
-        return given
+def output_file(text: str, **more: Any) -> Any:
+    return click.option("--output", "-o", "save", type=PATH, help=text, **more)
 
 
-@dataclass
-class Scoring:
-    r_eff: Annotated[str, _scoring("The draws' relative efficiency: auto or a number.")] = "auto"
-    data: Annotated[Path | None, _scoring("A Parquet or CSV file with a row per observation.")] = (
-        None
-    )
-    group: Annotated[list[str] | None, _scoring("Leave out a group at a time, by this column.")] = (
-        None
-    )
-    y: Annotated[str | None, _scoring("The column with the response as modelled.")] = None
-    store: Annotated[Path | None, _scoring("Keep results in this folder, and reuse them.")] = None
-    replace: Annotated[
-        bool,
-        Option(
-            "--replace", help="Overwrite stored results that differ.", rich_help_panel="Scoring"
-        ),
-    ] = False
-
-
-@dataclass
-class Resources:
-    threads: Annotated[int | None, _resources("Default: all cores.")] = None
-    memory_budget: Annotated[str | None, _resources("Such as 2GB. Default: 512MB.")] = None
-    spill_dir: Annotated[Path | None, _resources("For temporary files.")] = None
-
-
-def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer the fields of each dataclass parameter as options of their own."""
-    parameters = inspect.signature(command).parameters
-    groups = {
-        name: p.annotation
-        for name, p in parameters.items()
-        if p.annotation in (Reading, Scoring, Resources)
+def _given(options: list[click.Option], values: Options) -> Options:
+    given = {name: values.pop(name) for name in (str(option.name) for option in options)}
+    if len(given.get("var") or ()) == 1:  # A list, even of one, would put `variable` in the key.
+        (given["var"],) = given["var"]
+    return {
+        name: list(value) if isinstance(value, tuple) else value
+        for name, value in given.items()
+        if value is not None and value != ()
     }
-    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
 
-    @wraps(command)
-    def flat(**values: Any) -> None:
-        built = {
-            name: group(**{field: values.pop(field) for field in fields[name]})
-            for name, group in groups.items()
-        }
-        command(**values, **built)
 
-    spread = [p for name, p in parameters.items() if name not in groups] + [
-        p for group in fields.values() for p in group.values()
-    ]
-    signature = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in spread])
-    flat.__signature__ = signature  # type: ignore[attr-defined]
-    flat.__annotations__ = {p.name: p.annotation for p in spread}
-    return flat
+class Command(click.Command):
+    """A command whose function takes each of its `sections` of options as one dict."""
+
+    def __init__(
+        self, name: str, callback: Callable[..., None], sections: list[str], **more: Any
+    ) -> None:
+        @wraps(callback)
+        def gathered(**values: Any) -> None:
+            grouped = {section: _given(SECTIONS[section], values) for section in sections}
+            callback(**values, **grouped)
+
+        super().__init__(name, callback=gathered, **more)
+        self._sections = sections
+        self.params += [option for section in sections for option in SECTIONS[section]]
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: Options = {name.title(): SECTIONS[name] for name in self._sections}
+        shared = [option for options in sections.values() for option in options]
+        own = [option for option in self.get_params(ctx) if option not in shared]
+        own = [option for option in own if isinstance(option, click.Option)]
+        for title, options in {"Options": own, **sections}.items():
+            with formatter.section(title):
+                formatter.write_dl([row for o in options if (row := o.get_help_record(ctx))])

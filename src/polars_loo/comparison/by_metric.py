@@ -43,9 +43,9 @@ def compare_by_metric(
             ranking,
             pairs.totals(se=measure.se(own), se_diff=measure.se(own - pl.col("base_influence"))),
         )
-        diff = result["value"] - result["value"][pairs.baseline_rows(result)]
+        diff = result["value"] - result["value"][pairs.baseline_rows]
         return result.with_columns(
-            p_worse(-measure.sign * diff, result["se_diff"]), diff=diff, metric=pl.lit(metric)
+            p_worse(measure.sign * diff, result["se_diff"]), diff=diff, metric=pl.lit(metric)
         )
 
     return table.run(compute, _SCHEMA)

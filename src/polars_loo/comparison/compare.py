@@ -22,7 +22,7 @@ from .estimates import (
 from .inputs import Input
 from .pairs import Pairs, ranked
 from .rows import Rows
-from .weights import WeightMethod, with_weights
+from .weights import WeightMethod, model_weights
 
 _SCHEMA = {
     "model": pl.String,
@@ -110,18 +110,17 @@ def compare(
     table = Input("compare", pointwise, ["elpd"], optional, by=by, data=data, unmatched=unmatched)
 
     def compute(rows: Rows) -> pl.DataFrame:
-        result, _ = differences(rows, baseline, n_unreliable=flags.unreliable(rows.columns).sum())
+        result, _ = differences(rows, baseline, suspect=flags.suspect(rows.columns).any())
         flags.warn_if_lead_is_chance(rows, result)
-        result = flags.with_diag_elpd(rows, result).with_columns(
-            diag_diff=flags.diag_diff(), weight=None
-        )
+        result = flags.with_diag_elpd(rows, result)
+        columns = {"diag_diff": flags.diag_diff(), "weight": pl.lit(None)}
         if factor:
-            result = result.with_columns(
-                ic=factor * pl.col("elpd"),
-                ic_se=abs(factor) * pl.col("se"),
-                ic_diff=factor * pl.col("elpd_diff") + 0.0,
-            )
-        return with_weights(rows, result, weights, seed) if weights else result
+            columns["ic"] = factor * pl.col("elpd")
+            columns["ic_se"] = abs(factor) * pl.col("se")
+            columns["ic_diff"] = factor * pl.col("elpd_diff") + 0.0
+        if weights:
+            columns["weight"] = pl.lit(model_weights(rows, result, weights, seed))
+        return result.with_columns(**columns)
 
     added = ["se_subsample", "se_diff_subsample"] if APPROXIMATION in table.columns else []
     added += ["ic", "ic_se", "ic_diff"] if factor else []
@@ -152,4 +151,4 @@ def differences(rows: Rows, baseline: str | None, **more: pl.Expr) -> tuple[pl.D
         diff, se = total(difference())
         paired = pairs.totals(elpd_diff=diff, se_diff=se)
     result = rows.join(ranking, paired)
-    return result.with_columns(p_worse(-result["elpd_diff"], result["se_diff"])), pairs
+    return result.hstack([p_worse(result["elpd_diff"], result["se_diff"])]), pairs

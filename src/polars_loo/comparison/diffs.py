@@ -51,7 +51,6 @@ def diffs(
         ranking = ranked(rows, rows.totals(elpd=model_totals(rows.columns)["elpd"]), pl.col("elpd"))
         pairs = Pairs(rows, ranking, baseline, ["elpd"])
         pairs.totals()
-        paired = rows.frame.join(pairs.base.lazy(), on="obs", how="left", maintain_order="left")
-        return paired.with_columns(elpd_diff=difference())
+        return pairs.frame.select("model", *rows.by, "obs", elpd_diff=difference())
 
     return table.run(compute, {"model": pl.String, "obs": table.obs_type, "elpd_diff": pl.Float64})

@@ -68,12 +68,12 @@ def model_totals(columns: set[str]) -> dict[str, pl.Expr]:
     return {"elpd": elpd, "se": se, "p_eff": p_eff.fill_nan(None), "se_subsample": sampling}
 
 
-def p_worse(loss: pl.Series, se: pl.Series) -> pl.Series:
-    """The normal probability that a model is worse, given by how much it trails the baseline."""
+def p_worse(gain: pl.Series, se: pl.Series) -> pl.Series:
+    """The normal probability that a model is worse, given by how much it leads the baseline."""
 
-    def probability(behind: float | None, error: float | None) -> float | None:
-        if not behind or math.isnan(behind) or (error is None and math.isfinite(behind)):
+    def probability(ahead: float | None, error: float | None) -> float | None:
+        if not ahead or math.isnan(ahead) or (error is None and math.isfinite(ahead)):
             return None
-        return 0.5 * math.erfc(-behind / error / math.sqrt(2)) if error else float(behind > 0)
+        return 0.5 * math.erfc(ahead / error / math.sqrt(2)) if error else float(ahead < 0)
 
-    return pl.Series("p_worse", list(map(probability, loss, se)), pl.Float64)
+    return pl.Series("p_worse", list(map(probability, gain.to_list(), se.to_list())), pl.Float64)

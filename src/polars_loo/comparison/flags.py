@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from ..errors import ComparisonWarning, warn
+from ..schema import repeated
 from ..scores.reliability import HIGH_K, k_threshold
 from .rows import Rows, strict_sum
 
@@ -32,6 +33,11 @@ def unreliable(columns: set[str]) -> pl.Expr:
     return pl.coalesce(*signs, pl.col("obs").is_null()) if signs else pl.col("obs").is_null()
 
 
+def suspect(columns: set[str]) -> pl.Expr:
+    """A cheaper test that every `unreliable` row meets, and few others."""
+    return ~pl.col("reliable").fill_null(False) if "reliable" in columns else unreliable(columns)
+
+
 def total_mcse(columns: set[str]) -> pl.Expr:
     """The Monte Carlo error of a total, withheld if any row's own cannot be trusted."""
     mcse = pl.col("mcse") if "mcse" in columns else pl.col("elpd") * None
@@ -48,18 +54,17 @@ def diag_diff() -> pl.Expr:
 
 
 def with_diag_elpd(rows: Rows, totals: pl.DataFrame) -> pl.DataFrame:
-    """Add the count of unreliable rows by cause, to totals that have `n_unreliable`."""
-    if not totals["n_unreliable"].sum():
-        return totals.with_columns(diag_elpd=pl.lit(None, pl.String))
+    """Add the count of unreliable rows by cause, to totals that say if any is `suspect`."""
+    if not totals["suspect"].any():
+        return totals.hstack([repeated("diag_elpd", None, pl.String(), totals.height)])
     causes = [pl.col("note")] if "note" in rows.columns else []
     if "pareto_k" in rows.columns:
         limit = threshold(rows.columns)
         words = HIGH_K + limit.round(2).cast(pl.Decimal(3, 2)).cast(pl.String)
         causes.append(pl.when(pl.col("pareto_k") > limit).then(words))
-    flagged = rows.frame.filter(unreliable(rows.columns)).with_columns(
-        cause=pl.coalesce(*causes, pl.lit("unreliable"))
-    )
-    counts = flagged.group_by("model", *rows.by, "cause").len()
+    flagged = rows.frame.filter(suspect(rows.columns)).filter(unreliable(rows.columns))
+    cause = pl.coalesce(*causes, pl.lit("unreliable"))
+    counts = flagged.group_by("model", *rows.by, cause=cause).len()
     text = pl.format("{} {}", "len", "cause").sort_by("cause").str.join(", ")
     return rows.join(totals, rows.per_model(counts, diag_elpd=text))
 

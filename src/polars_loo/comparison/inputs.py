@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -14,17 +14,21 @@ from ..errors import InputError, check_choice, listed
 from ..schema import DEFAULT_MODEL, POINTWISE, Names, col, names, stack_models
 from ..scratch import stage
 from ..sources import is_lazy
-from ..sources.batches import stream
+from ..sources.batches import in_memory, stream
 from .rows import Rows
 
 _COSTLY = re.compile(r"python|aggregate|join|sort|csv|sample|shuffle", re.IGNORECASE)
 _TYPES = {"model": pl.String(), **POINTWISE}
 
 
+def _is_store(table: Any) -> bool:
+    return callable(getattr(table, "pointwise", None))
+
+
 def _one_table(table: Any, verb: str, maker: str, needed: Sequence[str]) -> pl.LazyFrame:
     meant = f"plo.{verb} takes a pointwise table, not draws. Call plo.{verb}(plo.{maker}(draws))."
-    if callable(stored := getattr(table, "pointwise", None)):
-        table = stored()
+    if _is_store(table):
+        table = table.pointwise()
     is_table = isinstance(table, pl.LazyFrame) or hasattr(table, "__arrow_c_stream__")
     if isinstance(table, str | os.PathLike):
         raise InputError(f"{meant} A saved pointwise table is read with pl.scan_parquet(path).")
@@ -85,6 +89,8 @@ class Input:
         check_choice("unmatched", unmatched, ["raise", "drop"])
         self._verb, self._needed, self._drop = verb, needed, unmatched == "drop"
         self._lazy, self.by = is_lazy(pointwise), list(dict.fromkeys(names(by)))
+        members = pointwise.values() if isinstance(pointwise, dict) else [pointwise]
+        self._stored = any(map(_is_store, members))
         data = None if data is None else as_frame(data)
         offered = pl.Schema() if data is None else data.collect_schema()
         frame = as_pointwise(
@@ -128,38 +134,48 @@ class Input:
             with ExitStack() as cleanup:
                 rows = self._rows(cleanup)
                 named = dict(zip(self.by, rows.by, strict=True))
-                result = compute(rows).select(
-                    pl.col(named.get(name, name)).cast(dtype).alias(name)
-                    for name, dtype in full.items()
-                )
+                result = compute(rows)
                 if isinstance(result, pl.DataFrame):
-                    yield result
+                    parts: Iterable[pl.DataFrame] = [result]
                 else:
-                    yield from stream(result) if self._lazy else [result.collect()]
+                    parts = stream(result) if self._lazy else [rows.collect(result)]
+                for part in parts:
+                    yield pl.DataFrame(
+                        [part[named.get(n, n)].cast(dtype).alias(n) for n, dtype in full.items()]
+                    )
 
         return deferred(self._verb, full, results) if self._lazy else pl.concat(list(results()))
 
     def _rows(self, cleanup: ExitStack) -> Rows:
-        frame = self._frame
+        frame, held = self._frame, not self._stored and (not self._lazy or in_memory(self._frame))
         # Verbs pass over the rows several times; PSIS, or any other real work, must run once.
-        if self._lazy and _COSTLY.search(re.sub(r'"[^"]*"|SCAN \[.*', "", frame.explain())):
-            parts = [part.lazy() for part in stage(stream(frame), cleanup)]
-            frame = pl.concat(parts) if parts else pl.LazyFrame(schema=frame.collect_schema())
+        if (
+            self._lazy
+            and not held
+            and _COSTLY.search(re.sub(r'"[^"]*"|SCAN \[.*', "", frame.explain()))
+        ):
+            parts = stage(stream(frame), cleanup)
+            held = all(isinstance(part, pl.DataFrame) for part in parts)
+            empty = pl.LazyFrame(schema=frame.collect_schema())
+            frame = pl.concat([part.lazy() for part in parts] or [empty])
         if self._data:
             keys = frame.select(pl.col("obs").drop_nulls().unique().sort()).collect()
             known = self._data.rows_for(keys["obs"])
             rows = keys.hstack([known[name] for name in self._joined])
-            frame = frame.join(rows.lazy(), on="obs", how="left") if self._joined else frame
+            frame = (
+                frame.join(rows.lazy(), on="obs", how="left", maintain_order="left")
+                if self._joined
+                else frame
+            )
+        columns = [pl.col(name) for name in self.columns]
+        for number, (name, dtype) in enumerate(frame.select(columns).collect_schema().items()):
+            if name not in ("obs", "y") and dtype != (wanted := _TYPES.get(name, pl.Float64())):
+                columns[number] = columns[number].cast(wanted)
         # Under private names, `by` may name any column, even one that the verb computes with.
         by = {f"by {number}": col(name) for number, name in enumerate(self.by)}
-        typed = [
-            pl.col(name).cast(_TYPES.get(name, pl.Float64))
-            if name not in ("obs", "y")
-            else pl.col(name)
-            for name in self.columns
-        ]
+        typed = frame.select(*columns, **by)
         return Rows(
-            frame.select(*typed, **by),
+            typed.collect(engine="in-memory") if held else typed,
             dict(zip(by, self.by, strict=True)),
             self._needed,
             drop_unmatched=self._drop,

@@ -1,7 +1,8 @@
 """The models × observations matrix of elpd, on disk if it does not fit the budget."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from ..config import settings
 from ..interrupts import check_wanted
+from ..schema import counts_up
 from ..scratch import Shelf
 from ..sources.batches import stream
 from .rows import Rows
@@ -18,44 +20,61 @@ class Matrix:
     """Models are in the order of `rows.models`; observations by group, then by key."""
 
     def __init__(self, rows: Rows) -> None:
-        keys = rows.first["obs", *rows.by].sort(*rows.by, "obs", nulls_last=True)
-        self._width = keys.height
-        self._sizes = (
-            keys.group_by(rows.by, maintain_order=True).len() if rows.by else keys.select(pl.len())
-        )
-        self._shelf = rows.cleanup.enter_context(closing(Shelf()))
-        self._step = max(1, settings().memory_budget // 8 // (8 * self._width))
-        self._chunks = []
-        places = keys.lazy().select("obs").with_row_index("column")
-        for first in range(0, len(rows.models), self._step):
-            check_wanted()
-            models = rows.models[first : first + self._step]
-            chunk, frame = (
-                np.empty((len(models), self._width)),
-                rows.frame.select("model", "obs", "elpd"),
-            )
-            if len(models) < len(rows.models):
-                frame = frame.filter(
-                    pl.col("model").is_between(pl.lit(models[0]), pl.lit(models[-1]))
-                )
-            cells = frame.join(places, on="obs", build_side="force_right")
-            for batch in stream(cells) if chunk.size > 2**20 else [cells.collect()]:
-                runs = batch["model"].rle().struct.unnest()
-                row = np.repeat(
-                    runs["value"].cast(pl.Enum(models)).to_physical().to_numpy(),
-                    runs["len"].to_numpy(),
-                )
-                chunk[row, batch["column"].to_numpy()] = batch["elpd"].to_numpy()
-            self._chunks.append(self._shelf.put(chunk))
-
-    def groups(self) -> Iterator[slice]:
+        keys = rows.first["obs", *rows.by]
+        in_order = not rows.by and counts_up(keys["obs"])
+        if not in_order:
+            keys = keys.sort(*rows.by, "obs", nulls_last=True)
+        ends = [keys.height]
+        if rows.by:
+            ends = keys.group_by(rows.by, maintain_order=True).len()["len"].cum_sum().to_list()
+        self.groups = list(map(slice, [0, *ends], ends))
         """The columns of each group, in the order in which `ranked` puts the groups."""
-        ends = self._sizes["len"].cum_sum().to_list()
-        return map(slice, [0, *ends], ends)
+        self._row: Callable[[int, slice], NDArray[np.float64]]
+        if rows.aligned and in_order:
+            self._row = partial(_held_row, [rows.of(model)["elpd"] for model in rows.models])
+        else:
+            self._row = _Shelved(rows, keys["obs"]).row
 
     def take(self, models: Sequence[int], columns: slice) -> NDArray[np.float64]:
         out = np.empty((len(models), columns.stop - columns.start))
         for row, model in enumerate(models):
-            chunk, start = self._chunks[model // self._step], model % self._step * self._width
-            out[row] = self._shelf.get(chunk, start + columns.start, start + columns.stop)
+            out[row] = self._row(model, columns)
         return out
+
+
+def _held_row(rows: Sequence[pl.Series], model: int, columns: slice) -> NDArray[np.float64]:
+    return rows[model].slice(columns.start, columns.stop - columns.start).to_numpy()
+
+
+class _Shelved:
+    """Rows that are matched to the columns by key, as many models at a time as fit the budget."""
+
+    def __init__(self, rows: Rows, obs: pl.Series) -> None:
+        self._shelf = rows.cleanup.enter_context(closing(Shelf()))
+        self._width = len(obs)
+        self._step = max(1, settings().memory_budget // 8 // (8 * self._width))
+        places = obs.to_frame().lazy().with_row_index("column")
+        self._chunks = [
+            self._shelf.put(self._chunk(rows, rows.models[first : first + self._step], places))
+            for first in range(0, len(rows.models), self._step)
+        ]
+
+    def _chunk(self, rows: Rows, models: list[str], places: pl.LazyFrame) -> NDArray[np.float64]:
+        check_wanted()
+        chunk, frame = (
+            np.empty((len(models), self._width)),
+            rows.frame.select("model", "obs", "elpd"),
+        )
+        if len(models) < len(rows.models):
+            frame = frame.filter(pl.col("model").is_between(pl.lit(models[0]), pl.lit(models[-1])))
+        cells = frame.join(places, on="obs", build_side="force_right")
+        for batch in stream(cells) if chunk.size > 2**20 else [rows.collect(cells)]:
+            runs = batch["model"].rle().struct.unnest()
+            codes = runs["value"].cast(pl.Enum(models)).to_physical().to_numpy()
+            row = np.repeat(codes, runs["len"].to_numpy())
+            chunk[row, batch["column"].to_numpy()] = batch["elpd"].to_numpy()
+        return chunk
+
+    def row(self, model: int, columns: slice) -> NDArray[np.float64]:
+        chunk, start = self._chunks[model // self._step], model % self._step * self._width
+        return self._shelf.get(chunk, start + columns.start, start + columns.stop)

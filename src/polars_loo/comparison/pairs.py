@@ -2,7 +2,6 @@
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from ..errors import ComparisonWarning, InputError, listed, shown, warn
 from ..schema import LOO
@@ -14,8 +13,7 @@ _FLOAT32_PRECISION = 2.0**-22
 def ranked(rows: Rows, totals: pl.DataFrame, score: pl.Expr) -> pl.DataFrame:
     """Totals with their `rank`, the highest score first within each group."""
     ordered = totals.sort(*rows.by, -score, "model", nulls_last=True)
-    rank = pl.int_range(1, pl.len() + 1)
-    return ordered.with_columns(rank=rank.over(rows.by) if rows.by else rank)
+    return ordered.hstack([pl.Series("rank", np.arange(ordered.height) % len(rows.models) + 1)])
 
 
 class Pairs:
@@ -33,38 +31,33 @@ class Pairs:
             raise InputError(
                 f"baseline={baseline!r} is not among the models {listed(rows.models)}."
             )
-        is_baseline = pl.col("rank") == 1 if baseline is None else pl.col("model") == str(baseline)
-        self.baselines = ranking.filter(is_baseline)["model", *rows.by]
-        self._rows, frame = rows, rows.frame if frame is None else frame
-        chosen = self.baselines["model"].unique()
-        if len(chosen) == 1:
-            base = frame.filter(pl.col("model") == chosen[0])
+        count, models = len(rows.models), ranking["model"]
+        if baseline is None:
+            places = np.arange(0, ranking.height, count)
         else:
-            base = frame.join(
-                self.baselines.lazy(), on=["model", *rows.by], how="semi", nulls_equal=True
-            )
-        self.base = base.select(
-            "obs", *(pl.col(name).alias(f"base_{name}") for name in columns)
-        ).collect()
+            places = np.flatnonzero((models == str(baseline)).to_numpy())
+        self.baseline_rows = np.repeat(places, count)
+        """For each row of the ranking, the row of its baseline."""
+        chosen = {models[place] for place in places.tolist()}
+        in_order = len(chosen) == 1 and frame is None
+        self._rows, frame = rows, rows.frame if frame is None else frame
+        if in_order:
+            base = rows.of(*chosen)
+        else:
+            baselines = ranking["model", *rows.by][places].lazy()
+            kept = frame.join(baselines, on=["model", *rows.by], how="semi", nulls_equal=True)
+            base = rows.collect(kept.filter(pl.col("model").is_in(chosen)).select("obs", *columns))
+        self.base = pl.DataFrame([base["obs"], *(base[n].alias(f"base_{n}") for n in columns)])
         self._checks: dict[str, pl.Expr] = {}
         if len(rows.with_response) > 1:
-            reference = rows.of(rows.with_response[0]).select("obs", reference_y="y")
-            self.base = self.base.join(reference, on="obs")
+            first = rows.of(rows.with_response[0])
+            reference = pl.DataFrame([first["obs"], first["y"].alias("reference_y")])
+            self.base = self.base.join(reference, on="obs", maintain_order="left")
             self._checks["other_y"] = _differs(reference["reference_y"]).any()
         if "target" in rows.columns:
-            self._checks["other_target"] = (
-                pl.col("target").ne_missing(pl.lit(rows.first["target"][0], pl.String)).any()
-            )
-        self.frame = frame.join(self.base.lazy(), on="obs", how="left", build_side="force_right")
-
-    def baseline_rows(self, ranking: pl.DataFrame) -> NDArray[np.intp]:
-        """For each row of a ranking, the row of its baseline."""
-        marked = self._rows.join(
-            ranking["model", *self._rows.by], self.baselines.with_columns(is_baseline=True)
-        )
-        return np.repeat(
-            marked["is_baseline"].arg_true().to_numpy().astype(np.intp), len(self._rows.models)
-        )
+            target = pl.lit(rows.first["target"][0], pl.String)
+            self._checks["other_target"] = pl.col("target").ne_missing(target).any()
+        self.frame = rows.beside(frame, self.base, in_order=in_order)
 
     def totals(self, **aggregates: pl.Expr) -> pl.DataFrame:
         """Aggregates of the pairs per model and group, from a pass that checks `y` and `target`."""
@@ -73,7 +66,7 @@ class Pairs:
             self._refuse_response(totals.filter("other_y")["model"].sort()[0])
         if "other_target" in totals.columns and totals["other_target"].any():
             self._check_targets()
-        return totals.drop(self._checks)
+        return totals["model", *self._rows.by, *aggregates]
 
     def _refuse_response(self, model: str) -> None:
         differs = _differs(self.base["reference_y"])

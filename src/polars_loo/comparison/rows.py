@@ -5,6 +5,7 @@ All passes stream, and hold one model's rows at most.
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from itertools import compress
 from typing import NoReturn
 
 import numpy as np
@@ -13,7 +14,10 @@ from numpy.typing import NDArray
 
 from ..data import offset_between
 from ..errors import InputError, listed, shown
-from ..schema import MAX_MODELS
+from ..schema import MAX_MODELS, all_distinct, each_model
+
+# Up to so many rows, Polars' streaming engine takes longer to start than to run.
+_SMALL = 50_000
 
 
 def is_invalid(name: str) -> pl.Expr:
@@ -27,37 +31,81 @@ def strict_sum(value: pl.Expr) -> pl.Expr:
     return pl.when(value.null_count() == 0).then(value.sum())
 
 
+def _side_by_side(table: pl.DataFrame) -> dict[str, pl.DataFrame]:
+    """The rows of each model, if one follows another with the same keys in the same order."""
+    if table.is_empty() or table["model"].has_nulls():
+        return {}
+    _, first = next(each_model(table))
+    count, rest = divmod(table.height, first.height)
+    names = table["model"][pl.Series(np.arange(count, dtype=np.uint32) * first.height)]
+    regular = (
+        not rest
+        and len(set(models := names.to_list())) == count
+        and table["obs"].equals(_tiled(first["obs"], count))
+        and table["model"].equals(
+            pl.concat([names.new_from_index(i, first.height) for i in range(count)])
+        )
+    )
+    return dict(zip(models, table.iter_slices(first.height), strict=True)) if regular else {}
+
+
+def _tiled(column: pl.Series, count: int) -> pl.Series:
+    """Long columns are shared instead of copied."""
+    return pl.concat([column] * count, rechunk=len(column) < 4096)
+
+
 class Rows:
     def __init__(
         self,
-        frame: pl.LazyFrame,
+        frame: pl.DataFrame | pl.LazyFrame,
         by: Mapping[str, str],
         needed: Sequence[str],
         *,
         drop_unmatched: bool,
         cleanup: ExitStack,
     ) -> None:
-        self.frame, self.by, self.cleanup = frame, list(by), cleanup
+        self.frame, self.by, self.cleanup = frame.lazy(), list(by), cleanup
         self.columns = set(frame.collect_schema())
         self._by_names, self._needed, self._drop = list(by.values()), needed, drop_unmatched
+        self._small = isinstance(frame, pl.DataFrame) and frame.height <= _SMALL
+        self.aligned = _side_by_side(frame) if isinstance(frame, pl.DataFrame) else {}
+        """Each model's rows, if they match by position, as the verbs' results do. Else empty."""
         self.models: list[str] = []
         """Sorted; known, like `first`, once `totals` has run."""
         self.first = pl.DataFrame()
         """The rows of the first model."""
         self.with_response: list[str] = []
 
+    def collect(self, query: pl.LazyFrame) -> pl.DataFrame:
+        return query.collect(engine="in-memory" if self._small else "streaming")
+
     def of(self, model: str) -> pl.DataFrame:
+        if self.aligned:
+            return self.aligned[model]
         if model == self.models[0] and self.first.height:
             return self.first
-        return self.frame.filter(pl.col("model") == model).collect()
+        return self.collect(self.frame.filter(pl.col("model") == model))
+
+    def beside(self, frame: pl.LazyFrame, known: pl.DataFrame, *, in_order: bool) -> pl.LazyFrame:
+        """Each row of `frame` with what is known of its `obs`.
+
+        `in_order` says that both have their rows as `self.frame` and `of` do.
+        """
+        if self.aligned and in_order:
+            count = len(self.aligned)
+            return frame.with_columns(_tiled(c, count) for c in known if c.name != "obs")
+        return frame.join(
+            known.lazy(), on="obs", how="left", maintain_order="left", build_side="force_right"
+        )
 
     def positions(self, ranking: pl.DataFrame) -> NDArray[np.intp]:
         """Where the models of a ranking are in `models`, as a groups × ranks matrix."""
-        codes = ranking["model"].cast(pl.Enum(self.models)).to_physical().to_numpy()
-        return codes.reshape(-1, len(self.models)).astype(np.intp)
+        place = {model: number for number, model in enumerate(self.models)}
+        codes = np.array([place[model] for model in ranking["model"].to_list()], np.intp)
+        return codes.reshape(-1, len(self.models))
 
     def per_model(self, frame: pl.LazyFrame, **aggregates: pl.Expr) -> pl.DataFrame:
-        return frame.group_by("model", *self.by).agg(**aggregates).collect()
+        return self.collect(frame.group_by("model", *self.by).agg(**aggregates))
 
     def join(self, left: pl.DataFrame, right: pl.DataFrame) -> pl.DataFrame:
         """Join two results of `per_model`."""
@@ -70,11 +118,11 @@ class Rows:
         invalid = pl.any_horizontal(pl.col("obs").is_null(), *map(is_invalid, self._needed))
         totals = self.per_model(
             self.frame,
-            n_obs=pl.len().cast(pl.Int64),
+            n_obs=pl.len(),
             invalid=invalid.sum(),
             # Sets of keys are compared by a checksum; the slow search runs only to explain a fault.
             checksum=(pl.col("obs").hash() & 0xFFFFFFFF).sum(),
-            responses=pl.col("y").count() if "y" in self.columns else pl.len() * 0,
+            **({"responses": pl.col("y").count()} if "y" in self.columns else {}),
             **aggregates,
         )
         if totals.is_empty():
@@ -83,25 +131,28 @@ class Rows:
             raise InputError("Column 'model' has nulls. Name the model of every row.")
         if totals["invalid"].sum():
             self._report_invalid()
-        self.models = totals["model"].unique().sort().to_list()
+        models = totals["model"].to_list()
+        self.models = sorted(set(models))
         if len(self.models) > MAX_MODELS:
             raise InputError(
                 f"There are over {MAX_MODELS:,} models, which is the limit. Check 'model'."
             )
         self.first = pl.DataFrame()
         self.first = self.of(self.models[0])
-        groups = totals[*self.by, "n_obs", "checksum"].n_unique()
-        alike = (
-            totals.height == groups * len(self.models)
-            and (totals["model"] == self.models[0]).sum() == groups
-        )
-        if not alike or self.first["obs"].n_unique() < self.first.height:
+        if not (self._groups_agree(totals) and all_distinct(self.first["obs"])):
             self._reconcile(totals)
             return self.totals(**aggregates)
-        self.with_response = (
-            totals.filter(totals["responses"] > 0)["model"].unique().sort().to_list()
-        )
-        return totals.drop("invalid", "checksum", "responses")
+        if "y" in self.columns:
+            self.with_response = sorted(set(compress(models, totals["responses"].to_list())))
+        return totals["model", *self.by, "n_obs", *aggregates]
+
+    def _groups_agree(self, totals: pl.DataFrame) -> bool:
+        """Whether all models have the same groups, with the same keys in them."""
+        if self.aligned and not self.by:
+            return True
+        groups = totals[*self.by, "n_obs", "checksum"].n_unique()
+        own = (totals["model"] == self.models[0]).sum()
+        return totals.height == groups * len(self.models) and own == groups
 
     def _report_invalid(self) -> NoReturn:
         for name in "obs", *self._needed:
@@ -148,10 +199,8 @@ class Rows:
             raise InputError(
                 "The models have no observation in common. Check that their keys are alike."
             )
-        self.frame, self._drop = (
-            self.frame.join(shared.lazy().select("obs"), on="obs", how="semi"),
-            False,
-        )
+        self.frame = self.frame.join(shared.lazy().select("obs"), on="obs", how="semi")
+        self.aligned, self._drop = {}, False
 
 
 def _unmatched(a: str, a_rows: pl.DataFrame, b: str, b_rows: pl.DataFrame) -> InputError:

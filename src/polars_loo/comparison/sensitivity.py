@@ -59,17 +59,17 @@ def sensitivity(
     def compute(rows: Rows) -> pl.DataFrame:
         result, pairs = differences(rows, baseline, mcse=total_mcse(rows.columns))
         count = len(rows.models)
-        base = pairs.baseline_rows(result)
+        base = pairs.baseline_rows
         mcse = (result["mcse"] ** 2 + result["mcse"][base] ** 2).sqrt()
         measures: list[tuple[Any, ...]] = [(None, None, None)] * result.height
         if APPROXIMATION not in rows.columns:
             matrix, positions = Matrix(rows), rows.positions(result).ravel()
-            for group, columns in enumerate(matrix.groups()):
+            for group, columns in enumerate(matrix.groups):
                 reference = matrix.take([positions[base[group * count]]], columns)[0]
                 for row in range(group * count, (group + 1) * count):
                     measures[row] = _outliers(matrix.take([positions[row]], columns)[0], reference)
         return result.hstack(pl.DataFrame(measures, _OUTLIERS, orient="row")).with_columns(
-            p_worse_cautious=p_worse(-result["elpd_diff"], 2 * result["se_diff"]),
+            p_worse_cautious=p_worse(result["elpd_diff"], 2 * result["se_diff"]),
             mcse_diff=pl.when(pl.int_range(pl.len()) != pl.Series(base)).then(mcse),
         )
 

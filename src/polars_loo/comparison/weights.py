@@ -1,14 +1,15 @@
 """Model weights: stacking, pseudo-BMA and pseudo-BMA+."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 import polars as pl
 
-from ..config import settings
+from ..engine.threads import threaded_map
 from ..errors import ComparisonWarning, check_choice, warn
+from ..kernels.bootstrap import bootstrap_sums
 from ..kernels.stacking import Floats, stack
 from ..schema import Names
 from .estimates import APPROXIMATION, model_totals
@@ -19,7 +20,8 @@ from .rows import Rows
 
 WeightMethod: TypeAlias = Literal["stacking", "pseudo_bma", "pseudo_bma_plus"]
 _Elpd = Callable[[Sequence[int]], Floats]
-_BOOTSTRAP_DRAWS = 1000
+# Each range of so many observations has a seed of its own, so that threads change nothing.
+_BOOTSTRAP_STEP = 512
 
 
 def _softmax(totals: Floats) -> Floats:
@@ -43,41 +45,45 @@ def _bootstrapped(
     take: Callable[[Sequence[int], slice], Floats], columns: slice, totals: Floats, seed: int | None
 ) -> Floats:
     """The mean pseudo-BMA weights over Dirichlet weightings that all models share."""
-    rng, possible = np.random.default_rng(seed), np.flatnonzero(np.isfinite(totals))
-    sums, mass = np.full((len(totals), _BOOTSTRAP_DRAWS), -np.inf), np.zeros(_BOOTSTRAP_DRAWS)
-    sums[possible] = 0
-    step = max(1, settings().batch_bytes // (8 * max(_BOOTSTRAP_DRAWS, len(totals))))
-    for start in range(columns.start, columns.stop, step):
-        some = slice(start, min(start + step, columns.stop))
-        gammas = rng.standard_exponential((some.stop - start, _BOOTSTRAP_DRAWS))
-        sums[possible] += take(list(possible), some) @ gammas
-        mass += gammas.sum(axis=0)
-    return _softmax(sums * ((columns.stop - columns.start) / mass)).mean(axis=1)
+    possible = np.flatnonzero(np.isfinite(totals)).tolist()
+    if not possible:
+        return _softmax(totals)
+    starts = range(columns.start, columns.stop, _BOOTSTRAP_STEP)
 
+    def share(task: tuple[int, np.random.SeedSequence]) -> Floats:
+        start, own_seed = task
+        elpd = take(possible, slice(start, min(start + _BOOTSTRAP_STEP, columns.stop)))
+        return bootstrap_sums(elpd, own_seed)
 
-def with_weights(
-    rows: Rows, ranking: pl.DataFrame, method: WeightMethod, seed: int | None
-) -> pl.DataFrame:
-    """Add `weight` to the result of `ranked`."""
-    count = len(rows.models)
-    position = rows.positions(ranking)
-    totals = np.empty(position.shape)
-    np.put_along_axis(
-        totals, position, ranking["elpd"].fill_null(-np.inf).to_numpy().reshape(-1, count), axis=1
+    seeds = np.random.SeedSequence(seed).spawn(len(starts))
+    *sums, mass = reduce(np.add, threaded_map(share, zip(starts, seeds, strict=True)))
+    found = np.zeros(len(totals))
+    found[possible] = _softmax(np.array(sums) * ((columns.stop - columns.start) / mass)).mean(
+        axis=1
     )
-    if method == "pseudo_bma" or count == 1:
-        found = [_softmax(group) for group in totals]
+    return found
+
+
+def model_weights(
+    rows: Rows, ranking: pl.DataFrame, method: WeightMethod, seed: int | None
+) -> pl.Series:
+    """A weight for each row of the result of `ranked`."""
+    position = rows.positions(ranking)
+    group = np.arange(len(position))[:, None]
+    totals = np.empty(position.shape)
+    totals[group, position] = ranking["elpd"].to_numpy().reshape(position.shape)
+    totals[np.isnan(totals)] = -np.inf
+    if method == "pseudo_bma" or len(rows.models) == 1:
+        found = [_softmax(own) for own in totals]
     else:
         matrix = Matrix(rows)
         found = [
-            _stacking(partial(matrix.take, columns=columns), group)
+            _stacking(partial(matrix.take, columns=columns), own)
             if method == "stacking"
-            else _bootstrapped(matrix.take, columns, group, seed)
-            for columns, group in zip(matrix.groups(), totals, strict=True)
+            else _bootstrapped(matrix.take, columns, own, seed)
+            for columns, own in zip(matrix.groups, totals, strict=True)
         ]
-    return ranking.with_columns(
-        weight=np.take_along_axis(np.array(found), position, axis=1).ravel()
-    )
+    return pl.Series("weight", np.array(found)[group, position].ravel())
 
 
 def weights(
@@ -125,6 +131,6 @@ def weights(
     def compute(rows: Rows) -> pl.DataFrame:
         ranking = ranked(rows, rows.totals(elpd=model_totals(rows.columns)["elpd"]), pl.col("elpd"))
         check_comparable(rows, ranking)
-        return with_weights(rows, ranking, method, seed)
+        return ranking.hstack([model_weights(rows, ranking, method, seed)])
 
     return table.run(compute, {"model": pl.String, "weight": pl.Float64})

@@ -7,9 +7,7 @@ import polars as pl
 
 from ..comparison.flags import FEW_OBSERVATIONS, SIMILAR
 from ..errors import counted
-from ..scores.kfold import HIGH_MCSE
-from ..scores.reliability import FEW_DRAWS, FIT_FAILED, HIGH_K
-from ..scores.waic import HIGH_PENALTY
+from ..scores.reliability import FEW_DRAWS, FIT_FAILED, HIGH_K, HIGH_MCSE, HIGH_PENALTY
 
 _REPAIR = "Repair them with plo.moment_match or plo.reloo"
 _EXPLANATIONS = {

@@ -11,7 +11,7 @@ import polars as pl
 from ..config import settings
 from ..data import as_key_type
 from ..errors import InputError
-from ..schema import DEFAULT_MODEL, PRIVATE, common_key_type, obs_of
+from ..schema import DEFAULT_MODEL, PRIVATE, common_key_type, obs_of, obs_type
 from ..sources import Block, BlockSource, Loader, Source
 from .fold import Done, Rules, fold
 
@@ -145,7 +145,7 @@ class SharedWithinGroups(BlockSource):
 
 def keys_from(obs: pl.Series, key: pl.Schema) -> pl.DataFrame:
     """Key columns of these names and types, from an `obs` that matches them by value."""
-    obs = as_key_type(obs, obs_of(pl.DataFrame(schema=key)).dtype)
+    obs = as_key_type(obs, obs_type(key))
     return obs.to_frame(key.names()[0]) if len(key) == 1 else obs.struct.unnest()
 
 
@@ -178,10 +178,8 @@ class Joined(_Regrouped):
 
 
 def joined(inputs: Sequence[Source]) -> Joined:
-    first, (dtype, *others) = (
-        inputs[0],
-        (obs_of(pl.DataFrame(schema=source.key)).dtype for source in inputs),
-    )
+    first = inputs[0]
+    dtype, *others = (obs_type(source.key) for source in inputs)
     for other in others:
         dtype = common_key_type(dtype, other, "the draws and the predictive draws")
     key = (

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ..config import settings
 from ..errors import InputError
 from ..progress import progress
-from ..schema import MAX_MODELS, obs_of
+from ..schema import MAX_MODELS, all_distinct, obs_of
 from ..sources import Block, BlockSource, Loader, Source, Table
 from .faults import (
     NotFinite,
@@ -165,8 +165,7 @@ class _KeyLog:
 
     def check_distinct(self) -> None:
         for frames in self._keys.values():
-            obs = obs_of(pl.concat(frames))
-            if obs.n_unique() < len(obs):
+            if not all_distinct(obs_of(pl.concat(frames))):
                 raise NotWhole
 
 
@@ -184,13 +183,14 @@ def _task(
     for loaded in load():
         if loaded.keys.is_empty() or not len(loaded.draws):
             continue
-        sample = Sample(loaded.model, obs_of(loaded.keys.head(1))[0], loaded.draws.in_order[0])
+        sample = Sample(loaded.model, obs_of(loaded.keys)[0], loaded.draws.in_order[0])
         if (twice := loaded.draws.repeated) is not None:
             raise repeated_draw(loaded.model, sample.key, loaded.draws.describe(twice))
         step = max(1, 2 * block_bytes // (8 * len(loaded.draws) * len(loaded.values)))
         for start in range(0, loaded.keys.height, step):
-            block = prepared(_rows(loaded, slice(start, start + step)))
-            outcomes.append(_Outcome(sample, block.keys, *_screened(block, work, rules)))
+            whole = step >= loaded.keys.height
+            block = prepared(loaded if whole else _rows(loaded, slice(start, start + step)))
+            outcomes.append(_Outcome(sample, block.keys, *screened(block, work, rules)))
     return outcomes
 
 
@@ -210,7 +210,7 @@ def prepared(block: Block) -> Block:
     return Block(block.model, block.keys, draws, values)
 
 
-def _screened(
+def screened(
     block: Block, work: Callable[[Block], Any], rules: Rules
 ) -> tuple[list[NotFinite], Done[Any] | None]:
     """Work on the finite rows, and report the others."""

@@ -12,8 +12,7 @@ from ..config import settings
 from ..errors import InputError
 from ..sources import Block, Draws
 from ..sources.lists import as_matrix, chains_in, lengths, positional_draws
-from .faults import find_not_finite
-from .fold import prepared
+from .fold import prepared, screened
 from .statistic import Columns, Statistic, as_table
 from .threads import threaded_map
 
@@ -104,15 +103,14 @@ def _score_rows(
                 "observations apart, `model` included."
             )
         block = prepared(Block("", pl.DataFrame({"obs": rows[members]}), draws, {"log_lik": array}))
-        marks = statistic.rules.marks
-        columns = statistic.compute(block) if marks or np.isfinite(array).all() else None
-        if columns is None or (marks and np.isnan(columns[marks]).any()):
-            fault = find_not_finite(block)[0]
+        faults, done = screened(block, statistic.compute, statistic.rules)
+        for fault in faults:
             raise InputError(
                 f"Column {values.name!r} is {fault.kind} in {fault.first_draw} of a group. "
                 "Fix or filter out that observation; plo.loo on the same table names it."
             )
-        parts.append((rows[members], {**columns, "n_draws": np.full(len(members), len(draws))}))
+        assert done
+        parts.append((rows[members], {**done.result, "n_draws": np.full(len(members), len(draws))}))
     return parts
 
 
@@ -129,22 +127,28 @@ def _labels(column: pl.Series, *, numbered: bool) -> NDArray[Any]:
     return flat.to_numpy().reshape(len(column), -1)
 
 
+def _first_draws(labels: list[NDArray[Any]]) -> Draws:
+    draw, *chain = (rows[0] for rows in labels)
+    return Draws.of(chain[0] if chain else None, draw)
+
+
 def _by_pattern(
     values: NDArray[Any], chain: pl.Series | None, draw: pl.Series
 ) -> Iterator[tuple[NDArray[np.intp], Draws, NDArray[Any]]]:
     """Split rows into those that have the same draws; usually that is all of them."""
-    labels = [_labels(draw, numbered=True)] + (
-        [] if chain is None else [_labels(chain, numbered=False)]
-    )
-    if not all((label == label[0]).all() for label in labels):
-        # One sort key per draw is several times faster than a lexical sort.
-        span = float(labels[0].max() - labels[0].min()) + 1
-        order = np.argsort(labels[0] + span * labels[1] if chain is not None else labels[0], axis=1)
-        values, *labels = (np.take_along_axis(array, order, axis=1) for array in (values, *labels))
+    from ..kernels.layout import rows_repeat
+
+    labels = [_labels(draw, numbered=True)]
+    labels += [] if chain is None else [_labels(chain, numbered=False)]
+    if all(map(rows_repeat, labels)):
+        yield np.arange(len(values)), _first_draws(labels), values
+        return
+    # One sort key per draw is several times faster than a lexical sort.
+    span = float(labels[0].max() - labels[0].min()) + 1
+    order = np.argsort(labels[0] + span * labels[1] if chain is not None else labels[0], axis=1)
+    values, *labels = (np.take_along_axis(array, order, axis=1) for array in (values, *labels))
     left = np.arange(len(values))
     while len(left):
-        pattern = [label[0] for label in labels]
         same = np.all([(label == label[0]).all(axis=1) for label in labels], axis=0)
-        draws = Draws.of(pattern[1] if chain is not None else None, pattern[0])
-        yield left[same], draws, values if same.all() else values[same]
+        yield left[same], _first_draws(labels), values if same.all() else values[same]
         left, values, labels = left[~same], values[~same], [label[~same] for label in labels]

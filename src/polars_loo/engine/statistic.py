@@ -15,7 +15,7 @@ from ..config import Settings, using
 from ..errors import InputError
 from ..interrupts import check_wanted
 from ..progress import progress
-from ..schema import obs_of
+from ..schema import counts_up, obs_of, obs_type, repeated
 from ..sources import Block, Source
 from .fold import Done, Ledger, Rules, fold
 from .threads import check_executor, worker_settings
@@ -46,9 +46,9 @@ _Task = Future[tuple[Scored, dict[str, Any]]]
 
 
 def empty_table(source: Source, statistic: Statistic) -> pl.DataFrame:
-    obs = obs_of(pl.DataFrame(schema=source.key)).dtype
     floats = dict.fromkeys(statistic.columns, pl.Float64())
-    return pl.DataFrame(schema={"model": pl.String(), "obs": obs, **floats, "n_draws": pl.Int64()})
+    schema = {"model": pl.String(), "obs": obs_type(source.key), **floats, "n_draws": pl.Int64()}
+    return pl.DataFrame([repeated(name, None, dtype, 0) for name, dtype in schema.items()])
 
 
 def score(
@@ -76,11 +76,7 @@ def score(
                 raise InputError(
                     f"{source.label}: every observation has a NaN, so none is left. Fix the values."
                 )
-            yield (
-                scored
-                if source.keeps_order
-                else scored._replace(table=scored.table.sort("model", "obs"))
-            )
+            yield scored
     finally:
         for future in (future for futures in tasks for future in futures):
             future.cancel()
@@ -110,24 +106,30 @@ def _score(source: Source, statistic: Statistic) -> Scored:
                 sums[part.model] = part.result.pop("per_draw") + sums.get(part.model, 0)
         if not done:
             return empty_table(source, statistic)
-        rows = np.repeat(np.arange(len(done)), [part.keys.height for part in done])
-        model = pl.Series("model", [part.model for part in done], pl.String)[rows]
-        obs = obs_of(pl.concat([part.keys for part in done], rechunk=True))
-        return (
-            as_table([part.result for part in done], statistic)
-            .insert_column(0, model)
-            .insert_column(1, obs)
+        parts = np.repeat(
+            np.arange(len(done), dtype=np.uint32), [part.keys.height for part in done]
         )
+        model = pl.Series("model", [part.model for part in done], pl.String)[pl.Series(parts)]
+        obs = obs_of(pl.concat([part.keys for part in done], rechunk=True))
+        results = as_table([part.result for part in done], statistic)
+        table = pl.DataFrame([model, obs, *results.get_columns()])
+        in_order = source.keeps_order or _in_order(done, obs)
+        return table if in_order else table.sort("model", "obs")
 
     return Scored(*fold(source, work, gather, statistic.rules), sums)
 
 
+def _in_order(done: Sequence[Done[Any]], obs: pl.Series) -> bool:
+    return all(part.model == done[0].model for part in done) and counts_up(obs)
+
+
 def as_table(parts: Sequence[Columns], statistic: Statistic) -> pl.DataFrame:
-    columns = {
-        name: np.concatenate([part[name] for part in parts])
-        for name in [*statistic.columns, "n_draws"]
-    }
-    return pl.DataFrame(columns, nan_to_null=True)
+    return pl.DataFrame(
+        [
+            pl.Series(name, np.concatenate([part[name] for part in parts]), nan_to_null=True)
+            for name in [*statistic.columns, "n_draws"]
+        ]
+    )
 
 
 def _merge(source: Source, futures: Sequence[_Task], statistic: Statistic) -> Scored:
@@ -144,4 +146,5 @@ def _merge(source: Source, futures: Sequence[_Task], statistic: Statistic) -> Sc
                 ledger.note(sample, statistic.rules)
             sums |= {model: values + sums.get(model, 0) for model, values in own.items()}
             advance(1)
-    return Scored(pl.concat(tables), ledger, sums)
+    table = pl.concat(tables)
+    return Scored(table if source.keeps_order else table.sort("model", "obs"), ledger, sums)

@@ -66,6 +66,12 @@ def bytes_repeat(x: Bytes, phase: int, period: int, shift: int, pattern: Bytes) 
     return True
 
 
+def rows_repeat(matrix: NDArray[Any]) -> bool:
+    """Whether every row has the same bytes as the first."""
+    raw = readonly(np.ascontiguousarray(matrix).view(np.uint8))
+    return bytes_repeat(raw[1:].ravel(), 0, raw.shape[1], 0, raw[0])
+
+
 @kernel
 def mix_in(words: Ints, numbers: NDArray[Any]) -> None:
     for i in range(len(numbers)):

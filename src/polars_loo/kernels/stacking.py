@@ -27,7 +27,7 @@ def stack(elpd: Callable[[Sequence[int]], Floats], totals: Floats) -> tuple[Floa
         weights = np.zeros(count)
         weights[active], log_mixture, excess = _solve(elpd(list(active)), start[active])
         gradient = np.zeros(count)
-        others = np.setdiff1d(np.arange(count), active)
+        others = np.delete(np.arange(count), active)
         for first in range(0, len(others), _ENTRANTS):
             chunk = others[first : first + _ENTRANTS]
             with np.errstate(invalid="ignore"):  # Where both are −inf, the ratio counts as 0.

@@ -10,10 +10,12 @@ from scipy import special
 Floats = NDArray[np.float64]
 
 
-class Uniformity(NamedTuple):
-    p_value: float
-    shapley: Floats
-    """Each point's share in the test statistic."""
+class Pointwise(NamedTuple):
+    """A two-sided p-value for each PIT."""
+
+    p: Floats
+    mid_p: Floats
+    """The same but for "prit", whose `p` can pass 1."""
 
 
 def _cauchy(p: Floats) -> Floats:
@@ -26,30 +28,39 @@ def _cauchy(p: Floats) -> Floats:
     return 1 / np.tan(np.pi * np.maximum(p, 1e-300))
 
 
-def uniformity(u: Floats, test: str) -> Uniformity:
-    """Test sorted PITs by "pot", "prit" or "piet"."""
-    n = len(u)
+def pointwise_p(pits: Floats, test: str, some: slice) -> Pointwise:
+    """For some of the sorted PITs, by "pot", "prit" or "piet"."""
+    n, u = len(pits), pits[some]
+    if test == "prit":
+        count = np.searchsorted(pits, u, side="right")
+        at_most, at_least = special.bdtr(count, n, u), special.bdtrc(count - 1, n, u)
+        fewer, more = special.bdtr(count - 1, n, u), special.bdtrc(count, n, u)
+        return Pointwise(
+            2 * np.minimum(at_most, at_least), np.minimum(at_most + fewer, at_least + more)
+        )
+    tail = u
     if test == "pot":
-        rank, upper = np.arange(1, n + 1), u > np.arange(1, n + 1) / (n + 1)
+        rank = np.arange(*some.indices(n)) + 1
         # The tail that is likely the smaller, so that it keeps its digits.
+        upper = u > rank / (n + 1)
         a = np.where(upper, n + 1 - rank, rank)
         tail = special.betainc(a, n + 1 - a, np.where(upper, 1 - u, u))
-        p = smooth = 2 * np.minimum(tail, 1 - tail)
-    elif test == "prit":
-        count = np.searchsorted(u, u, side="right")
-        at_most, at_least = special.bdtr(count, n, u), special.bdtrc(count - 1, n, u)
-        p = 2 * np.minimum(at_most, at_least)
-        # Mid-p values, which unlike these cannot pass 1.
-        smooth = np.minimum(
-            at_most + special.bdtr(count - 1, n, u), at_least + special.bdtrc(count, n, u)
-        )
-    else:
-        p = smooth = 2 * np.minimum(u, 1 - u)
+    p = 2 * np.minimum(tail, 1 - tail)
+    return Pointwise(p, p)
+
+
+def combined_p(p: Floats, test: str) -> float:
+    """The Cauchy combination, which holds whatever the dependence between the p-values."""
     terms = _cauchy(p) if test == "piet" else np.where(p < 0.5, _cauchy(p), 0)
-    t = _cauchy(smooth) / n
+    return float(np.arctan2(1, (terms / len(p)).sum()) / np.pi)
+
+
+def shapley(mid_p: Floats) -> Floats:
+    """Each point's share in the test statistic."""
+    n = len(mid_p)
+    t = _cauchy(mid_p) / n
     others = (t.sum() - t) / max(n - 1, 1)
-    shapley = t + (1 / np.arange(2, n + 1)).sum() * (t - others)
-    return Uniformity(float(np.arctan2(1, (terms / n).sum()) / np.pi), shapley)
+    return t + (1 / np.arange(2, n + 1)).sum() * (t - others)
 
 
 def grid(n: int) -> Floats:

@@ -12,7 +12,7 @@ from ..engine.fold import Rules
 from ..engine.statistic import Columns, Scored, Statistic
 from ..errors import InputError
 from ..sources import Block, DrawsLike, ReadOptions, Request, Source, is_lazy, open_sources
-from .loo import PSIS_COLUMNS, importance_columns
+from .loo import PSIS_COLUMNS, weighted_columns
 from .per_draw import per_draw, unmatched_draws
 from .pointwise import Job, Method, run
 from .reliability import verdict
@@ -21,8 +21,7 @@ _COLUMNS = (*PSIS_COLUMNS, "pareto_k_posterior")
 
 
 def _columns(block: Block, log_p: Any, log_q: Any) -> Columns:
-    from ..kernels import psis, weighted
-    from ..kernels.means import means
+    from ..kernels import psis
 
     need_draw_labels(block, "match its draws with log_p and log_q")
     log_lik = block.values["log_lik"]
@@ -41,8 +40,7 @@ def _columns(block: Block, log_p: Any, log_q: Any) -> Columns:
         )
     smoothed = psis.smooth(correction - log_lik)
     return {
-        **weighted.scores(log_lik, smoothed.weights, 1.0)._asdict(),
-        "lpd": means(log_lik).lpd,
+        **weighted_columns(log_lik, smoothed.weights, 1.0),
         "pareto_k": smoothed.pareto_k,
         "r_eff": np.ones(len(log_lik)),
         "verdict": verdict(smoothed.pareto_k, smoothed.outcome, len(block.draws)),
@@ -52,7 +50,8 @@ def _columns(block: Block, log_p: Any, log_q: Any) -> Columns:
 
 class _CorrectedJob(Job):
     def finish(self, source: Source, scored: Scored, method: Method) -> pl.DataFrame:
-        for model in scored.table.filter(pl.col("elpd").is_null())["model"].head(1):
+        if (elpd := scored.table["elpd"]).has_nulls():
+            model = scored.table["model"].filter(elpd.is_null())[0]
             raise unmatched_draws("log_p= or log_q", model, scored.ledger.samples[model].draws)
         return super().finish(source, scored, method)
 
@@ -100,10 +99,6 @@ def loo_approximate(
     statistic = Statistic(
         partial(_columns, log_p=log_p, log_q=log_q), _COLUMNS, Rules(drop_nan=request.drop_nan)
     )
-    method = Method(
-        statistic,
-        importance_columns("psis_approximate")
-        | {"pareto_k_posterior": pl.col("pareto_k_posterior")},
-    )
+    method = Method("psis_approximate", statistic, ["pareto_k_posterior"])
     jobs = [_CorrectedJob(source, data, y) for source in open_sources(draws, request)]
     return run("loo_approximate", jobs, method, lazy=is_lazy(draws), executor=executor)

@@ -1,17 +1,13 @@
 """The conditional predictive ordinate."""
 
 from concurrent.futures import Executor
-from functools import partial
 from typing import Any, Unpack
 
 import polars as pl
 
-from ..engine.fold import Rules
-from ..engine.statistic import Statistic
 from ..schema import Names
 from ..sources import DrawsLike, ReadOptions, Request
-from .loo import PSIS_COLUMNS, REff, checked_r_eff, importance_columns, psis_columns, score_draws
-from .pointwise import Method
+from .loo import REff, psis_method, score_draws
 
 
 def cpo(
@@ -35,15 +31,7 @@ def cpo(
     -30.5
     """
     request = Request(read)
-    compute = partial(psis_columns, r_eff=checked_r_eff(r_eff), smoothing=False)
-    statistic = Statistic(compute, PSIS_COLUMNS, Rules(drop_nan=request.drop_nan, marks="elpd"))
+    method = psis_method(r_eff, drop_nan=request.drop_nan, smoothing=False)
     return score_draws(
-        "cpo",
-        draws,
-        request,
-        Method(statistic, importance_columns("cpo")),
-        group=group,
-        data=data,
-        y=y,
-        executor=executor,
+        "cpo", draws, request, method, group=group, data=data, y=y, executor=executor
     )

@@ -20,23 +20,14 @@ from ..sources import Block, DrawsLike, ReadOptions, Request, is_lazy, open_sour
 from .facts import Facts
 from .loo import REff, checked_r_eff, psis_columns
 from .per_draw import for_model
-from .reliability import Unreliable, verdict_columns
-from .waic import MAX_PENALTY
+from .reliability import MAX_PENALTY, Unreliable, verdict_columns
 
 _TERMS = ["looic", "p_loo", "waic", "p_waic", "lpml", "mean_deviance", "dic", "p_dic"]
 _TOTALS = [
-    "looic",
-    "looic_se",
-    "p_loo",
-    "waic",
-    "waic_se",
-    "p_waic",
-    "dic",
-    "p_dic",
-    "dic_v",
-    "p_v",
+    *("looic", "looic_se", "p_loo", "waic", "waic_se", "p_waic"),
+    *("dic", "p_dic", "dic_v", "p_v", "mean_deviance", "lpml"),
+    *("aic", "aicc", "bic", "n_params"),
 ]
-_TOTALS += ["mean_deviance", "lpml", "aic", "aicc", "bic", "n_params"]
 _COUNTS = ["n_unreliable_loo", "n_unreliable_waic"]
 
 
@@ -98,6 +89,7 @@ def _terms(rows: pl.DataFrame, at_mean: pl.Series | None) -> pl.DataFrame:
     deviance = -2 * pl.col("mean")
     p_dic = pl.lit(None, pl.Float64) if at_mean is None else deviance + 2 * pl.lit(at_mean)
     return rows.with_columns(
+        verdict_columns(rows["verdict"].to_numpy()),
         looic=-2 * pl.col("elpd"),
         p_loo=pl.col("lpd") - pl.col("elpd"),
         waic=-2 * (pl.col("lpd") - pl.col("variance")),
@@ -105,7 +97,6 @@ def _terms(rows: pl.DataFrame, at_mean: pl.Series | None) -> pl.DataFrame:
         mean_deviance=deviance,
         dic=deviance + p_dic,
         p_dic=p_dic,
-        **verdict_columns(),
     )
 
 
@@ -128,9 +119,8 @@ def _totals(
             ComparisonWarning,
         )
     draws = scored.ledger.samples[model].draws
-    if (
-        draws.ordered and len(draws) > 1
-    ):  # Without labels, draws cannot be paired across observations.
+    # Without labels, draws cannot be paired across observations.
+    if draws.ordered and len(draws) > 1:
         row["p_v"] = 2 * float(scored.per_draw[model].var(ddof=1))
         row["dic_v"] = row["mean_deviance"] + row["p_v"]
     peak, d = _number(max_log_lik, model, "max_log_lik"), _number(n_params, model, "n_params")

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ..data import Data
 from ..errors import InputError, listed
-from ..schema import col, key_parts
+from ..schema import col, each_model, key_parts
 from ..sources import Source
 
 
@@ -86,9 +86,9 @@ class Facts:
         holders = self._holders(expr, option, own_first=own_first, read=table.height > 0)
         if None in holders:
             return holders[None].rows_for(table["obs"], expr).to_series()
-        runs = table["model", "obs"].partition_by("model")
         return pl.concat(
-            holders[rows["model"][0]].rows_for(rows["obs"], expr).to_series() for rows in runs
+            holders[model].rows_for(rows["obs"], expr).to_series()
+            for model, rows in each_model(table)
         )
 
     def response(self, table: pl.DataFrame, y: str | pl.Expr | None) -> pl.Series | None:

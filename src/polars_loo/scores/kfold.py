@@ -1,6 +1,6 @@
 """K-fold cross-validation from held-out draws."""
 
-import zlib
+import hashlib
 from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial
@@ -8,22 +8,20 @@ from typing import Any, Unpack
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from ..data import Data
 from ..engine.fold import Rules
 from ..engine.statistic import Columns, Scored, Statistic, score
 from ..errors import InputError, listed, shown
-from ..schema import PRIVATE, stack_models
+from ..schema import counts_up, each_model, repeated, stack_models
 from ..sources import Block, DrawsLike, ReadOptions, Request, Source, is_lazy, open_sources
-from .groups import digest
 from .loo import REff, checked_r_eff
 from .pointwise import Job, Method, run
+from .reliability import HIGH_MCSE, MAX_MCSE, flagged
 from .waic import waic_method
 
-HELD_OUT_COLUMNS = ("elpd", "mcse", "ess", "r_eff", "draws_checksum")
-MAX_MCSE = 0.5
-"""Past this, a mean of held-out likelihoods rests on about three effective draws."""
-HIGH_MCSE = f"mcse > {MAX_MCSE}"
+HELD_OUT_COLUMNS = ("elpd", "mcse", "ess", "r_eff", "verdict", "draws_checksum")
 
 
 def held_out_columns(block: Block, r_eff: float | None) -> Columns:
@@ -38,13 +36,14 @@ def held_out_columns(block: Block, r_eff: float | None) -> Columns:
         sizes = ess(np.exp(log_lik - found.lpd[:, None]), chains)
         efficiency = np.nan_to_num(sizes / (len(chains) * chains.min()), nan=1.0)
     variance = np.maximum(found.squared_weights - 1 / count, 0) / efficiency
-    checksum = zlib.crc32(block.draws.ids.hash_rows().to_numpy().tobytes())
+    mcse = np.sqrt(np.log1p(variance))
     return {
         "elpd": found.lpd,
-        "mcse": np.sqrt(np.log1p(variance)),
+        "mcse": mcse,
         "ess": efficiency * count,
         "r_eff": efficiency,
-        "draws_checksum": np.full(len(log_lik), float(checksum)),
+        "verdict": flagged(mcse > MAX_MCSE, HIGH_MCSE),
+        "draws_checksum": np.full(len(log_lik), float(block.draws.checksum)),
     }
 
 
@@ -53,22 +52,22 @@ def held_out_method(
 ) -> Method:
     """Scores draws from a fit without the observation. The caller sets `target`."""
     compute = partial(held_out_columns, r_eff=checked_r_eff(r_eff))
-    noisy = pl.col("mcse") > MAX_MCSE
-    columns = {
-        "method": pl.lit(name),
-        "reliable": ~noisy,
-        "note": pl.when(noisy).then(pl.lit(HIGH_MCSE)),
-    }
-    return Method(
-        Statistic(compute, HELD_OUT_COLUMNS, Rules(drop_nan=drop_nan, ragged=ragged)), columns
-    )
+    rules = Rules(drop_nan=drop_nan, ragged=ragged, marks="elpd")
+    return Method(name, Statistic(compute, HELD_OUT_COLUMNS, rules))
+
+
+def _first_of_fold(fold: pl.Series) -> NDArray[np.intp]:
+    """For each row, the first that is in the same fold."""
+    codes = (fold if fold.dtype.is_numeric() else fold.rank("dense")).to_numpy()
+    _, firsts, which = np.unique(codes, return_index=True, return_inverse=True)
+    return firsts[which]
 
 
 def kfold_target(obs: pl.Series, fold: pl.Series) -> str:
     """Names a split, whatever its folds are called and however its rows are ordered."""
-    rows = pl.DataFrame({"obs": obs, "fold": fold}).sort("obs").with_row_index()
-    firsts = rows.select("index", first=pl.col("index").min().over("fold"))
-    return f"kfold({fold.n_unique()}; {digest(firsts)})"
+    firsts = _first_of_fold(fold if counts_up(obs) else fold[obs.arg_sort()])
+    count = np.count_nonzero(firsts == np.arange(len(firsts)))
+    return f"kfold({count}; {hashlib.sha256(firsts.astype('<i8').data).hexdigest()[:8]})"
 
 
 class FoldJob(Job):
@@ -97,53 +96,53 @@ class FoldJob(Job):
 
     def finish(self, source: Source, scored: Scored, method: Method) -> pl.DataFrame:
         table = scored.table
-        fold = (
-            self._folds.rows_for(table["obs"])["fold"]
-            if self._folds
-            else self.facts.column(table, self._column, "folds=")
-        )
-        table = table.with_columns(fold.alias("fold"))
-        if len(lost := table["obs"].filter(fold.is_null())):
+        if self._folds:
+            fold = self._folds.rows_for(table["obs"])["fold"]
+        else:
+            fold = self.facts.column(table, self._column, "folds=").alias("fold")
+        if fold.has_nulls():
+            lost = table["obs"].filter(fold.is_null())
             raise InputError(
                 f"The fold of observation {listed(lost, len(lost))} is null. Give each one a fold."
             )
-        if self._folds and table.height:
-            self._check_all_held_out(table, scored)
-        odd = table.filter(pl.col("draws_checksum").n_unique().over("model", "fold") > 1).sort(
-            "model", "fold", "n_draws"
+        table, target = table.hstack([fold]), pl.Series("target", [], pl.String)
+        for model, rows in each_model(table):
+            self._check_all_held_out(model, rows["obs"], scored)
+            _check_draws_of_folds(model, rows)
+            name = kfold_target(rows["obs"], rows["fold"])
+            target.append(repeated("target", name, pl.String(), rows.height))
+        return super().finish(
+            source,
+            scored._replace(table=table.hstack([target])),
+            replace(method, extras=[*method.extras, "fold"]),
         )
-        if odd.height:
-            model, key, label, count = odd["model", "obs", "fold", "n_draws"].row(0)
-            raise InputError(
-                f"Model {model!r}, fold {shown(label)}: observation {shown(key)}, with {count:,} "
-                "draws, does not have the same draws as the rest of its fold. Restore the missing "
-                "rows, and check the folds."
-            )
-        targets = {
-            model: kfold_target(rows["obs"], rows["fold"])
-            for (model,), rows in table.group_by("model")
-        }
-        target = pl.col("model").replace_strict(targets, default=None, return_dtype=pl.String)
-        named = replace(
-            method, columns={**method.columns, "target": target, "fold": pl.col("fold")}
-        )
-        return super().finish(source, Scored(table, scored.ledger), named)
 
-    def _check_all_held_out(self, table: pl.DataFrame, scored: Scored) -> None:
-        assert self._folds
-        for (model,), rows in table.group_by("model"):
-            keys = pl.concat([rows["obs"], *(fault.obs for fault in scored.ledger.faults)])
-            left = (
-                self._folds.table()
-                .with_row_index(PRIVATE)
-                .filter(~pl.col(PRIVATE).is_in(self._folds.find(keys)[0].tolist()))
+    def _check_all_held_out(self, model: str, obs: pl.Series, scored: Scored) -> None:
+        if not self._folds or len(obs) == self._folds.table().height:
+            return
+        keys = pl.concat([obs, *(fault.obs for fault in scored.ledger.faults)])
+        table = self._folds.table()
+        left = table[np.setdiff1d(np.arange(table.height), self._folds.find(keys)[0])]
+        if left.height:
+            raise InputError(
+                f"Model {model!r} has no held-out draws for observation "
+                f"{listed(left['obs'], left.height)} (fold "
+                f"{listed(left['fold'].unique().sort())}). Add the draws of every fold."
             )
-            if left.height:
-                raise InputError(
-                    f"Model {model!r} has no held-out draws for observation "
-                    f"{listed(left['obs'], left.height)} (fold "
-                    f"{listed(left['fold'].unique().sort())}). Add the draws of every fold."
-                )
+
+
+def _check_draws_of_folds(model: str, rows: pl.DataFrame) -> None:
+    checksums = rows["draws_checksum"].to_numpy()
+    if (checksums == checksums[0]).all():
+        return
+    odd = rows.filter(pl.col("draws_checksum").n_unique().over("fold") > 1)
+    if odd.height:
+        key, fold, count = odd.sort("fold", "n_draws")["obs", "fold", "n_draws"].row(0)
+        raise InputError(
+            f"Model {model!r}, fold {shown(fold)}: observation {shown(key)}, with {count:,} "
+            "draws, does not have the same draws as the rest of its fold. Restore the missing "
+            "rows, and check the folds."
+        )
 
 
 class _WithFullFit(FoldJob):
@@ -161,7 +160,7 @@ class _WithFullFit(FoldJob):
         statistic = waic_method(drop_nan=method.statistic.rules.drop_nan).statistic
         fits = [done.table for done in score(sources, statistic, None)]
         lpd = []
-        for (model,), rows in table.group_by("model", maintain_order=True):
+        for model, rows in each_model(table):
             own = stack_models(fits).filter(model=model) if fits else pl.DataFrame()
             if own.is_empty():
                 raise InputError(

@@ -13,15 +13,15 @@ from numpy.typing import NDArray
 from ..engine.fold import Rules
 from ..engine.statistic import Columns, Statistic
 from ..errors import InputError
-from ..schema import LOO, Names
+from ..schema import Names
 from ..sources import Block, DrawsLike, ReadOptions, Request, is_lazy, open_sources
 from .groups import GroupJob
 from .pointwise import Job, Method, run
-from .reliability import k_threshold, verdict, verdict_columns
+from .reliability import k_threshold, verdict
 
 REff: TypeAlias = Literal["auto"] | float
 
-PSIS_COLUMNS = ("elpd", "lpd", "mcse", "pareto_k", "ess", "r_eff", "verdict")
+PSIS_COLUMNS = ("elpd", "p_eff", "lpd", "mcse", "pareto_k", "ess", "r_eff", "verdict")
 
 
 def checked_r_eff(r_eff: Any) -> float | None:
@@ -54,22 +54,26 @@ def psis_columns(
     threshold = min(k_threshold(count), 1.0 if smoothing else 0.5)
     return {
         **result._asdict(),
+        "p_eff": result.lpd - result.elpd,
         "verdict": verdict(result.pareto_k, result.outcome, count, threshold),
     }
 
 
-def importance_columns(method: str) -> dict[str, pl.Expr]:
-    """The pointwise columns that follow from `elpd`, `lpd` and `verdict`."""
-    p_eff = pl.col("lpd") - pl.col("elpd")
-    return {"p_eff": p_eff, "target": pl.lit(LOO), "method": pl.lit(method), **verdict_columns()}
+def weighted_columns(
+    log_lik: NDArray[np.float64], weights: NDArray[np.float64], r_eff: Any
+) -> Columns:
+    """The scores under weights that come from elsewhere than each row's own likelihood."""
+    from ..kernels.means import means
+    from ..kernels.weighted import scores
+
+    found, lpd = scores(log_lik, weights, r_eff), means(log_lik).lpd
+    return {**found._asdict(), "lpd": lpd, "p_eff": lpd - found.elpd}
 
 
-def psis_method(r_eff: REff, *, drop_nan: bool = False) -> Method:
-    compute = partial(psis_columns, r_eff=checked_r_eff(r_eff))
-    return Method(
-        Statistic(compute, PSIS_COLUMNS, Rules(drop_nan=drop_nan, marks="elpd")),
-        importance_columns("psis"),
-    )
+def psis_method(r_eff: REff, *, drop_nan: bool = False, smoothing: bool = True) -> Method:
+    compute = partial(psis_columns, r_eff=checked_r_eff(r_eff), smoothing=smoothing)
+    statistic = Statistic(compute, PSIS_COLUMNS, Rules(drop_nan=drop_nan, marks="elpd"))
+    return Method("psis" if smoothing else "cpo", statistic)
 
 
 def score_draws(

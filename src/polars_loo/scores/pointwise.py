@@ -1,7 +1,7 @@
 """What all scoring verbs share: from sources and a statistic to the pointwise table."""
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -12,30 +12,35 @@ import polars as pl
 from ..engine.fold import Ledger
 from ..engine.lazy import conditions_on, deferred
 from ..engine.statistic import Scored, Statistic, empty_table, score
-from ..schema import POINTWISE, key_parts, stack_models
+from ..schema import LOO, POINTWISE, repeated, stack_models
 from ..sources import Source
 from .facts import Facts
-from .reliability import Unreliable
+from .reliability import Unreliable, verdict_columns
 
 
 @dataclass(frozen=True)
 class Method:
     """A way to score observations."""
 
+    name: str
     statistic: Statistic
-    columns: Mapping[str, pl.Expr]
-    """Result columns, from the statistic's. The statistic's own pointwise columns need no entry."""
+    """Gives the pointwise columns that apply, and `verdict`."""
+    extras: Sequence[str] = ()
+    """Its further columns."""
 
     def select(self, computed: pl.DataFrame) -> pl.DataFrame:
-        """The pointwise schema, and then any further columns; `model` and `obs` stay in front."""
-        present = set(computed.columns)
-        standard = {
-            name: pl.col(name) if name in present else pl.lit(None, dtype)
-            for name, dtype in POINTWISE.items()
-        }
-        return computed.select(
-            *(name for name in ("model", "obs") if name in present), **{**standard, **self.columns}
-        )
+        """`model` and `obs` if they are there, the pointwise schema, and the extras.
+
+        It is put together from Series: a query would cost more than scoring a small model.
+        """
+        made = verdict_columns(computed["verdict"].to_numpy())
+        columns = {column.name: column for column in [*made, *computed.get_columns()]}
+        constants = {"target": LOO, "method": self.name}
+        for name, dtype in POINTWISE.items():
+            if name not in columns:
+                columns[name] = repeated(name, constants.get(name), dtype, computed.height)
+        order = ("model", "obs", *POINTWISE, *self.extras)
+        return pl.DataFrame([columns[name] for name in order if name in columns])
 
 
 class Job:
@@ -80,7 +85,7 @@ class Job:
         """Also called with no rows, for the schema."""
         table = method.select(scored.table)
         if (y := self.facts.response(table, self.y)) is not None:
-            table = table.with_columns(y)
+            table = table.hstack([y])
         table = with_key_columns(table, source.key.names())
         if self.facts.data:
             # Dropped observations count too: without its first, a range from 0 fits one from 1.
@@ -94,15 +99,10 @@ class Job:
 
 def with_key_columns(table: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:
     """Put key columns beside `obs`, unless a result column has their name."""
-    beside = {name: part for name, part in key_parts(key).items() if name not in table.columns}
-    if not beside:
-        return table
-    return table.select(
-        "model",
-        "obs",
-        *(part.alias(name) for name, part in beside.items()),
-        pl.exclude("model", "obs"),
-    )
+    model, obs, *results = table.get_columns()
+    parts = [obs.alias(key[0])] if len(key) == 1 else obs.struct.unnest()[list(key)]
+    beside = [part for part in parts if part.name not in table.columns]
+    return pl.DataFrame([model, obs, *beside, *results]) if beside else table
 
 
 def run(

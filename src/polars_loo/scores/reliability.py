@@ -1,4 +1,4 @@
-"""When an importance-sampling estimate can be trusted, and the words for why not."""
+"""When an estimate can be trusted, and the words for why not."""
 
 import math
 from typing import Any
@@ -9,11 +9,16 @@ from numpy.typing import NDArray
 
 from ..errors import ReliabilityWarning, counted, listed, warn
 
+MAX_PENALTY = 0.4
+MAX_MCSE = 0.5
+"""Past this, a mean of held-out likelihoods rests on about three effective draws."""
+
 FEW_DRAWS, FIT_FAILED, HIGH_K = "too few draws", "tail fit failed", "k_psis > "
-# The first five are indexed by the outcomes of the PSIS kernel.
-_NOTES = [None, "constant likelihood", "flat tail", FEW_DRAWS, FIT_FAILED]
+HIGH_PENALTY, HIGH_MCSE = f"p_waic > {MAX_PENALTY}", f"mcse > {MAX_MCSE}"
+# A verdict is a position in this list. The first five are the outcomes of the PSIS kernel.
+_NOTES = [None, "constant likelihood", "flat tail", FEW_DRAWS, FIT_FAILED, HIGH_PENALTY, HIGH_MCSE]
 _FIRST_UNRELIABLE, _FIRST_HIGH_K = _NOTES.index(FEW_DRAWS), len(_NOTES)
-_NOTES += [f"{HIGH_K}{hundredths / 100:.2f}" for hundredths in range(71)]
+_WORDS = pl.Series("note", _NOTES + [f"{HIGH_K}{k / 100:.2f}" for k in range(71)])
 
 
 def k_threshold(n_draws: int) -> float:
@@ -32,10 +37,15 @@ def verdict(
     return np.where(high, _FIRST_HIGH_K + round(100 * threshold), outcome).astype(float)
 
 
-def verdict_columns() -> dict[str, pl.Expr]:
-    """`reliable` and `note`, from a column `verdict`."""
-    code = pl.col("verdict").cast(pl.UInt32)
-    return {"reliable": code < _FIRST_UNRELIABLE, "note": pl.lit(pl.Series(_NOTES)).gather(code)}
+def flagged(doubtful: NDArray[np.bool_], note: str, otherwise: Any = 0.0) -> NDArray[Any]:
+    """Verdicts that give the doubtful rows a note."""
+    return np.where(doubtful, float(_NOTES.index(note)), otherwise)
+
+
+def verdict_columns(verdicts: NDArray[Any]) -> list[pl.Series]:
+    """`reliable` and `note`."""
+    codes = verdicts.astype(np.uint32)
+    return [pl.Series("reliable", codes < _FIRST_UNRELIABLE), _WORDS[pl.Series(codes)]]
 
 
 class Unreliable:
@@ -49,12 +59,10 @@ class Unreliable:
     def add(self, table: pl.DataFrame) -> None:
         self._rows += table.height
         if not table["reliable"].all():
-            flagged = ~table["reliable"]
-            self._flagged += int(flagged.sum())
-            self._models |= dict.fromkeys(
-                table["model"].filter(flagged).unique(maintain_order=True)
-            )
-            self._causes |= dict.fromkeys(table["note"].filter(flagged).unique(maintain_order=True))
+            doubtful = ~table["reliable"]
+            self._flagged += int(doubtful.sum())
+            for seen, name in (self._models, "model"), (self._causes, "note"):
+                seen |= dict.fromkeys(table[name].filter(doubtful).to_list())
 
     def warn(self) -> None:
         if self._flagged:

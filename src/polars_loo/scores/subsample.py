@@ -100,17 +100,13 @@ class _SampleJob(Job):
         exact = scored.table.with_columns(sampled=True)
         table = plan.join(exact, on=["model", "obs", "sampled"], how="left", maintain_order="left")
         sampled = pl.col("elpd").is_not_null()
-        columns = {
-            **method.columns,
-            "elpd": pl.coalesce("elpd", APPROXIMATION),
-            "method": pl.when(sampled)
-            .then(method.columns["method"])
-            .otherwise(pl.lit(NOT_SAMPLED)),
-            "reliable": method.columns["reliable"].fill_null(True),
-            APPROXIMATION: pl.col(APPROXIMATION),
-        }
+        table = table.with_columns(
+            elpd=pl.coalesce("elpd", APPROXIMATION),
+            method=pl.when(sampled).then(pl.lit(method.name)).otherwise(pl.lit(NOT_SAMPLED)),
+            verdict=pl.col("verdict").fill_null(0),
+        )
         return super().finish(
-            source, scored._replace(table=table), replace(method, columns=columns)
+            source, scored._replace(table=table), replace(method, extras=[APPROXIMATION])
         )
 
 

@@ -3,45 +3,30 @@
 from concurrent.futures import Executor
 from typing import Any, Unpack
 
+import numpy as np
 import polars as pl
 
 from ..engine.fold import Rules
 from ..engine.statistic import Columns, Statistic
-from ..schema import LOO, Names
+from ..schema import Names
 from ..sources import Block, DrawsLike, ReadOptions, Request
 from .loo import score_draws
 from .pointwise import Method
-from .reliability import FEW_DRAWS
-
-MAX_PENALTY = 0.4
-HIGH_PENALTY = f"p_waic > {MAX_PENALTY}"
+from .reliability import FEW_DRAWS, HIGH_PENALTY, MAX_PENALTY, flagged
 
 
 def waic_columns(block: Block) -> Columns:
     from ..kernels.means import means
 
-    return means(block.values["log_lik"])._asdict()
+    found = means(block.values["log_lik"])
+    penalty = found.variance
+    verdict = flagged(np.isnan(penalty), FEW_DRAWS, flagged(penalty > MAX_PENALTY, HIGH_PENALTY))
+    return {"elpd": found.lpd - penalty, "p_eff": penalty, "lpd": found.lpd, "verdict": verdict}
 
 
 def waic_method(*, drop_nan: bool = False) -> Method:
-    penalty = pl.col("variance")
-    note = (
-        pl.when(penalty.is_null())
-        .then(pl.lit(FEW_DRAWS))
-        .when(penalty > MAX_PENALTY)
-        .then(pl.lit(HIGH_PENALTY))
-    )
-    return Method(
-        Statistic(waic_columns, ("lpd", "variance"), Rules(drop_nan=drop_nan, marks="lpd")),
-        {
-            "elpd": pl.col("lpd") - penalty,
-            "p_eff": penalty,
-            "target": pl.lit(LOO),
-            "method": pl.lit("waic"),
-            "reliable": note.is_null(),
-            "note": note,
-        },
-    )
+    rules = Rules(drop_nan=drop_nan, marks="lpd")
+    return Method("waic", Statistic(waic_columns, ("elpd", "p_eff", "lpd", "verdict"), rules))
 
 
 def waic(
@@ -65,13 +50,7 @@ def waic(
     61.1
     """
     request = Request(read)
+    method = waic_method(drop_nan=request.drop_nan)
     return score_draws(
-        "waic",
-        draws,
-        request,
-        waic_method(drop_nan=request.drop_nan),
-        group=group,
-        data=data,
-        y=y,
-        executor=executor,
+        "waic", draws, request, method, group=group, data=data, y=y, executor=executor
     )

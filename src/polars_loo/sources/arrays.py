@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -64,7 +65,12 @@ def arrange(array: Any, dims: Sequence[str] | None, n_chains: int | None, owner:
 
 
 def draws_by_axis(values: NDArray[Any]) -> Draws:
-    return Draws.grid(np.arange(values.shape[-2]), np.arange(values.shape[-1]))
+    return _numbered(*values.shape[-2:])
+
+
+@lru_cache(maxsize=4)
+def _numbered(n_chains: int, n_draws: int) -> Draws:
+    return Draws.grid(np.arange(n_chains), np.arange(n_draws))
 
 
 @dataclass(eq=False, kw_only=True)
@@ -121,7 +127,7 @@ def _grid_fields(arranged: Arranged, request: Request, label: str) -> dict[str, 
     positions = np.indices(values.shape[:-2], dtype=np.int64).reshape(len(key), -1)
     if given := names(request.options.get("obs")):
         key = key if set(given) == set(key) else index_names(len(key), given, label)
-    keys = pl.DataFrame(dict(zip(key, positions, strict=True)))
+    keys = pl.DataFrame([pl.Series(*named) for named in zip(key, positions, strict=True)])
     if request.wants_parameters:
         index = pl.concat_str(pl.all(), separator=",")
         name = pl.lit((request.named(request.variables[0]) or ["theta"])[0])

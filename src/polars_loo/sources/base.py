@@ -1,6 +1,7 @@
 """What every kind of input gives the engine."""
 
 import copy
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -53,25 +54,36 @@ class Draws:
     def in_order(self) -> tuple["Draws", NDArray[np.intp] | None]:
         """These draws sorted by chain and draw, and the positions that sort them, if any move."""
         chain, draw = self._ranks
-        order = np.lexsort((draw, chain))
-        if (order[1:] > order[:-1]).all():
+        if self._rising:
             return self, None
+        order = np.lexsort((draw, chain))
         return Draws(self.ids[order], self.ordered), order
 
     @cached_property
     def repeated(self) -> int | None:
         """The position of a draw that is there twice."""
+        if (order := self.in_order[1]) is None:
+            return None
         chain, draw = self._ranks
-        order = self.in_order[1]
-        order = np.arange(len(self)) if order is None else order
         twice = np.flatnonzero((np.diff(chain[order]) == 0) & (np.diff(draw[order]) == 0))
         return int(order[twice[0]]) if len(twice) else None
 
     @cached_property
     def chain_lengths(self) -> NDArray[np.int64]:
         """The number of draws in each chain, once the draws are in order."""
-        starts = np.flatnonzero(np.diff(self._ranks[0])) + 1
-        return np.diff(starts, prepend=0, append=len(self))
+        chain = self._ranks[0]
+        edges = np.concatenate([[0], np.flatnonzero(chain[1:] != chain[:-1]) + 1, [len(chain)]])
+        return edges[1:] - edges[:-1]
+
+    @cached_property
+    def checksum(self) -> int:
+        return zlib.crc32(self.ids.hash_rows().to_numpy().tobytes())
+
+    @cached_property
+    def _rising(self) -> bool:
+        chain, draw = self._ranks
+        same_chain = chain[1:] == chain[:-1]
+        return bool(np.where(same_chain, draw[1:] > draw[:-1], chain[1:] > chain[:-1]).all())
 
     @cached_property
     def _ranks(self) -> list[NDArray[Any]]:
@@ -201,20 +213,19 @@ class Grid(BlockSource):
         return max(1, settings().block_bytes // (8 * len(self.draws) * len(self.variables)))
 
     def loaders(self) -> Iterator[Loader]:
-        step = self.step()
-        # Reading past a few unwanted observations costs less than another call.
-        rows = np.arange(self.keys.height) if self.chosen is None else self.chosen
-        for run in np.split(rows, np.flatnonzero(np.diff(rows) > 8) + 1) if len(rows) else []:
-            stop = int(run[-1]) + 1
+        step, ranges = self.step(), [(0, self.keys.height)]
+        if (rows := self.chosen) is not None:
+            # Reading past a few unwanted observations costs less than another call.
+            runs = np.split(rows, np.flatnonzero(np.diff(rows) > 8) + 1)
+            ranges = [(int(run[0]), int(run[-1]) + 1) for run in runs if len(run)]
+        for start, stop in ranges:
             yield from (
-                partial(self._load, i, min(i + step, stop)) for i in range(run[0], stop, step)
+                partial(self._load, i, min(i + step, stop)) for i in range(start, stop, step)
             )
 
     def _load(self, start: int, stop: int) -> list[Block]:
-        keys, values = (
-            self.keys.slice(start, stop - start),
-            self.read(self.first + start, self.first + stop),
-        )
+        keys = self.keys.slice(start, stop - start)
+        values = self.read(self.first + start, self.first + stop)
         if self.chosen is not None:
             rows = self.chosen[slice(*np.searchsorted(self.chosen, [start, stop]))] - start
             keys, values = keys[rows], {name: array[rows] for name, array in values.items()}

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -38,14 +39,25 @@ def stream(frame: pl.LazyFrame, rows: int | None = None) -> Iterator[pl.DataFram
     yield from frame.collect_batches(chunk_size=rows, lazy=True)
 
 
+def in_memory(frame: pl.LazyFrame) -> bool:
+    """Whether a frame only picks columns of a DataFrame, so that collecting it copies nothing."""
+    return bool(re.fullmatch(r"(\s*simple π[^\n]*\n)*\s*DF \[[^\n]*\s*", frame.explain()))
+
+
 def read_batches(frame: pl.DataFrame | pl.LazyFrame) -> Iterator[pl.DataFrame]:
     if isinstance(frame, pl.DataFrame):
         yield frame
+    elif in_memory(frame):
+        yield frame.collect(engine="in-memory")
     elif is_plain_scan(frame):
         # Polars reads ahead by rows, and in proportion to its threads; a slice bounds that.
-        window = max(1, settings().memory_budget // 8 // _row_bytes(frame))
-        for start in range(0, frame.select(pl.len()).collect().item(), window):
-            yield from stream(frame.slice(start, window))
+        window, start = max(1, settings().memory_budget // 8 // _row_bytes(frame)), 0
+        for stop in count(window, window):
+            for batch in stream(frame.slice(start, window)):
+                start += batch.height
+                yield batch
+            if start < stop:
+                break
     else:
         yield from stream(frame)
 

@@ -10,7 +10,7 @@ from ..schema import common_key_type
 from .base import Source
 from .batches import naming
 from .frames import open_table
-from .oversized import PARQUET, reader_for
+from .oversized import is_parquet, reader_for
 from .paths import label_of, partitions
 from .request import Request
 from .table import Part
@@ -25,9 +25,7 @@ def open_columnar(files: Sequence[Path], request: Request) -> Source:
 def _part(path: Path) -> Part:
     label = repr(str(path))
     with naming(label):
-        with path.open("rb") as file:
-            is_parquet = file.read(len(PARQUET)) == PARQUET
-        scan = pl.scan_parquet if is_parquet else pl.scan_ipc
+        scan = pl.scan_parquet if is_parquet(path) else pl.scan_ipc
         frame = scan(path.absolute(), glob=False, hive_partitioning=False)
         schema = frame.collect_schema()
     constants = [

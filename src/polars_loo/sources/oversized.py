@@ -21,6 +21,11 @@ _BARE_SCAN = re.compile(
 )
 
 
+def is_parquet(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(PARQUET)) == PARQUET
+
+
 def reader_for(path: Path, constants: Sequence[pl.Expr] = ()) -> Reader | None:
     """A reader of some columns, if Polars would need more than the budget for this file."""
     budget, size = settings().memory_budget, path.stat().st_size
@@ -29,10 +34,8 @@ def reader_for(path: Path, constants: Sequence[pl.Expr] = ()) -> Reader | None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    with path.open("rb") as file:
-        is_parquet = file.read(len(PARQUET)) == PARQUET
     try:
-        if is_parquet:
+        if is_parquet(path):
             metadata = pq.read_metadata(path)
             largest = 8 * max(
                 map(_values_in, map(metadata.row_group, range(metadata.num_row_groups))), default=0
@@ -42,7 +45,7 @@ def reader_for(path: Path, constants: Sequence[pl.Expr] = ()) -> Reader | None:
                 largest = size // max(1, pa.ipc.open_file(mapped).num_record_batches)
     except pa.ArrowException:  # Polars then says what is wrong with the file, or can read it.
         return None
-    batches = _parquet_batches if is_parquet else _ipc_batches
+    batches = _parquet_batches if is_parquet(path) else _ipc_batches
     return partial(_read, batches, path.absolute(), constants) if largest > budget // 4 else None
 
 

@@ -7,7 +7,7 @@ import polars as pl
 from .batches import naming
 from .columns import find_column
 from .long_text import read_plain_text
-from .oversized import IPC, PARQUET
+from .oversized import IPC, PARQUET, is_parquet
 from .text import read_head
 
 
@@ -24,8 +24,9 @@ def read_table(path: Path) -> pl.DataFrame:
 
 def holds_scores(path: Path) -> bool:
     """Whether a path is a pointwise table in Parquet."""
-    if not path.is_file():
-        return False
-    with naming(repr(str(path))), path.open("rb") as file:
-        is_parquet = file.read(len(PARQUET)) == PARQUET
-        return is_parquet and "elpd" in pl.scan_parquet(path, glob=False).collect_schema()
+    with naming(repr(str(path))):
+        return (
+            path.is_file()
+            and is_parquet(path)
+            and "elpd" in pl.scan_parquet(path, glob=False).collect_schema()
+        )
