@@ -8,7 +8,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from .errors import InputError, listed
-from .schema import PRIVATE, Names, as_obs, cast_key, common_key_type, counts_up, names
+from .schema import PRIVATE, Names, as_obs, cast_key, common_key_type, names
+from .series import as_integers, as_rows, counts_up
 
 
 def as_frame(table: Any, what: str = "data=") -> pl.DataFrame | pl.LazyFrame:
@@ -49,10 +50,16 @@ def key_of(pointwise: pl.Schema, data: Any) -> list[str]:
 
 class _Index(NamedTuple):
     keys: pl.Series
-    hashes: NDArray[np.uint64]
+    hashes: NDArray[Any]
     """Sorted."""
     rows: NDArray[np.intp]
     """The row of each hash."""
+    exact: bool
+    """Whether the keys are integers, which serve as their own hashes."""
+
+
+def _hashes(keys: pl.Series, exact: bool) -> NDArray[Any]:
+    return ((keys.fill_null(0) if keys.has_nulls() else keys) if exact else keys.hash()).to_numpy()
 
 
 class Data:
@@ -93,7 +100,8 @@ class Data:
         known = as_key_type(self.table()["obs"], dtype)
         if known.is_empty():
             raise InputError(f"{self._what} is empty. Give it one row for each observation.")
-        order = np.argsort(hashes := known.hash().to_numpy())
+        exact = as_integers(known) is not None
+        order = np.argsort(hashes := _hashes(known, exact))
         hashes = hashes[order]
         if (hashes[1:] == hashes[:-1]).any() and len(
             repeated := known.filter(known.is_duplicated()).drop_nulls().unique().sort()
@@ -102,15 +110,16 @@ class Data:
                 f"{self._what} has several rows for observation "
                 f"{listed(repeated, len(repeated))}. Keep one row per observation."
             )
-        return self._indexes.setdefault(dtype, _Index(known, hashes, order))
+        return self._indexes.setdefault(dtype, _Index(known, hashes, order, exact))
 
     def find(self, obs: pl.Series) -> tuple[NDArray[np.intp], pl.Series]:
         """A row number for each key, and whether that row really has the key."""
         dtype = common_key_type(obs.dtype, self.schema["obs"], f"the observations and {self._what}")
-        known, hashes, order = self._index(dtype)
+        known, hashes, order, exact = self._index(dtype)
         obs = as_key_type(obs, dtype)
-        rows = order[np.searchsorted(hashes, obs.hash().to_numpy()).clip(max=len(order) - 1)]
-        return rows, known[rows].eq_missing(obs)
+        rows = order[np.searchsorted(hashes, _hashes(obs, exact)).clip(max=len(order) - 1)]
+        found = known[as_rows(rows)]
+        return rows, found == obs if exact and not obs.has_nulls() else found.eq_missing(obs)
 
     def rows_for(self, obs: pl.Series, *columns: pl.Expr) -> pl.DataFrame:
         """The one row of each key, in that order: all its columns, or these expressions."""
@@ -132,7 +141,7 @@ class Data:
                 f"{self._what} has no row for observation {listed(missing, len(missing))}. "
                 + (remedy or "Give it one row for each observation.")
             )
-        return wanted[rows]
+        return wanted[as_rows(rows)]
 
 
 def as_key_type(obs: pl.Series, dtype: pl.DataType) -> pl.Series:

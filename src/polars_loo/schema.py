@@ -1,8 +1,6 @@
 """Column names and types, the limits, and how keys become `obs`."""
 
-from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 import polars as pl
@@ -69,33 +67,16 @@ def obs_type(key: pl.Schema) -> pl.DataType:
     return key.dtypes()[0] if len(key) == 1 else pl.Struct(key)
 
 
-def repeated(name: str, value: object, dtype: pl.DataType, count: int) -> pl.Series:
-    """A column of one value."""
-    return _single(name, value, dtype).new_from_index(0, count)
-
-
-@lru_cache(maxsize=256)
-def _single(name: str, value: object, dtype: pl.DataType) -> pl.Series:
-    return pl.Series(name, [value], dtype)
-
-
-def counts_up(obs: pl.Series) -> bool:
-    """Whether keys are rising integers, as most are: then they are sorted and distinct."""
-    if not obs.dtype.is_integer() or obs.dtype == pl.Int128 or obs.has_nulls():
-        return False
-    numbers = obs.to_numpy()
-    return bool((numbers[1:] > numbers[:-1]).all())
-
-
-def all_distinct(obs: pl.Series) -> bool:
-    return counts_up(obs) or obs.n_unique() == len(obs)
-
-
 def key_parts(key: Sequence[str]) -> dict[str, pl.Expr]:
     """Each key column, taken back out of `obs`."""
     if len(key) == 1:
         return {key[0]: pl.col("obs")}
     return {name: pl.col("obs").struct.field(name) for name in key}
+
+
+def key_columns(obs: pl.Series, key: Sequence[str]) -> dict[str, pl.Series]:
+    """`key_parts` for a Series."""
+    return {key[0]: obs.alias(key[0])} if len(key) == 1 else obs.struct.unnest().to_dict()
 
 
 def common_key_type(a: pl.DataType, b: pl.DataType, owners: str) -> pl.DataType:
@@ -127,16 +108,6 @@ def cast_key(key: pl.Expr, dtype: pl.DataType) -> pl.Expr:
         return key.cast(dtype)
     fields = pl.Schema(dtype.to_schema()).items()
     return pl.struct(cast_key(key.struct.field(n), kind).alias(n) for n, kind in fields)
-
-
-def each_model(table: pl.DataFrame) -> Iterator[tuple[str, pl.DataFrame]]:
-    """The rows of each model, in a table that keeps them together."""
-    models, start = table["model"], 0
-    while start < len(models):
-        model = models[start]
-        stop = bisect_left(range(len(models)), True, start, key=lambda row: models[row] != model)
-        yield model, table.slice(start, stop - start)
-        start = stop
 
 
 def stack_models(tables: Sequence[Frame]) -> Frame:

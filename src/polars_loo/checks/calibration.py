@@ -12,13 +12,14 @@ from ..comparison.inputs import Input
 from ..comparison.rows import Rows
 from ..engine.threads import threaded_map
 from ..errors import InputError, check_choice, shown
-from ..schema import Names, counts_up
+from ..schema import Names
+from ..series import as_rows, counts_up
 
 if TYPE_CHECKING:
     from ..kernels.uniformity import Pointwise
 
 Test: TypeAlias = Literal["pot", "prit", "piet"]
-_STEP = 2048
+_STEP = 2**13
 
 
 def _read(verb: str, predictions: Any, test: Test, alpha: float, **options: Any) -> Input:
@@ -67,7 +68,7 @@ def _sample(rows: pl.DataFrame, test: Test) -> _Sample:
     pit = pit[order]
     parts = (slice(start, start + _STEP) for start in range(0, len(pit), _STEP))
     found = np.hstack(list(threaded_map(partial(pointwise_p, pit, test), parts)))
-    return _Sample(rows["obs"][order], pit, Pointwise(*found))
+    return _Sample(rows["obs"][as_rows(order)], pit, Pointwise(*found))
 
 
 def _each_sample(

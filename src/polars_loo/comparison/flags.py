@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 
 from ..errors import ComparisonWarning, warn
-from ..schema import repeated
 from ..scores.reliability import HIGH_K, k_threshold
+from ..series import repeated
 from .rows import Rows, strict_sum
 
 FEW_OBSERVATIONS, SIMILAR = "N < 100", "|elpd_diff| < 4"

@@ -8,6 +8,7 @@ from typing import Any
 
 import polars as pl
 
+from ..config import settings
 from ..data import Data, as_frame, key_of
 from ..engine.lazy import deferred
 from ..errors import InputError, check_choice, listed
@@ -23,6 +24,12 @@ _TYPES = {"model": pl.String(), **POINTWISE}
 
 def _is_store(table: Any) -> bool:
     return callable(getattr(table, "pointwise", None))
+
+
+def _fits_budget(frame: pl.LazyFrame) -> bool:
+    """Whether the rows may be held, instead of being read again for each pass."""
+    most = settings().memory_budget // 4 // (16 * len(frame.collect_schema()))
+    return frame.head(most + 1).select(pl.len()).collect().item() <= most
 
 
 def _one_table(table: Any, verb: str, maker: str, needed: Sequence[str]) -> pl.LazyFrame:
@@ -158,6 +165,8 @@ class Input:
             held = all(isinstance(part, pl.DataFrame) for part in parts)
             empty = pl.LazyFrame(schema=frame.collect_schema())
             frame = pl.concat([part.lazy() for part in parts] or [empty])
+        elif not held:
+            held = _fits_budget(frame)
         if self._data:
             keys = frame.select(pl.col("obs").drop_nulls().unique().sort()).collect()
             known = self._data.rows_for(keys["obs"])

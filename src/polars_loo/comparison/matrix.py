@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from ..config import settings
 from ..interrupts import check_wanted
-from ..schema import counts_up
 from ..scratch import Shelf
+from ..series import counts_up
 from ..sources.batches import stream
 from .rows import Rows
 

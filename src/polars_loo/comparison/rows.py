@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from ..data import offset_between
 from ..errors import InputError, listed, shown
-from ..schema import MAX_MODELS, all_distinct, each_model
+from ..schema import MAX_MODELS
+from ..series import all_distinct, as_rows, each_model
 
 # Up to so many rows, Polars' streaming engine takes longer to start than to run.
 _SMALL = 50_000
@@ -37,7 +38,7 @@ def _side_by_side(table: pl.DataFrame) -> dict[str, pl.DataFrame]:
         return {}
     _, first = next(each_model(table))
     count, rest = divmod(table.height, first.height)
-    names = table["model"][pl.Series(np.arange(count, dtype=np.uint32) * first.height)]
+    names = table["model"][as_rows(np.arange(count) * first.height)]
     regular = (
         not rest
         and len(set(models := names.to_list())) == count

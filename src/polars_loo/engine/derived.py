@@ -12,6 +12,7 @@ from ..config import settings
 from ..data import as_key_type
 from ..errors import InputError
 from ..schema import DEFAULT_MODEL, PRIVATE, common_key_type, obs_of, obs_type
+from ..series import as_rows, counts_up, distinct
 from ..sources import Block, BlockSource, Loader, Source
 from .fold import Done, Rules, fold
 
@@ -78,21 +79,25 @@ class Summed(_Regrouped):
         return self._filled.loaders()
 
     def _sums(self, block: Block) -> Block:
+        from ..kernels.jit import readonly
+        from ..kernels.layout import add_rows
+
         need_draw_labels(block, "add up the observations of a group")
-        groups = self.grouping(block.model, obs_of(block.keys))
+        obs = obs_of(block.keys)
+        groups = self.grouping(block.model, obs)
         labels = obs_of(groups)
-        self.learned.setdefault(block.model, []).append(
-            pl.DataFrame([obs_of(block.keys), labels.alias(PRIVATE)])
-        )
-        order = labels.arg_sort().to_numpy()
-        starts = np.flatnonzero(np.diff(labels[order].rle_id().to_numpy(), prepend=-1))
-        values = block.values["log_lik"]
-        sums = np.stack([values[rows].sum(axis=0) for rows in np.split(order, starts[1:])])
-        return Block(block.model, groups[order[starts]], block.draws, {"log_lik": sums})
+        self.learned.setdefault(block.model, []).append(pl.DataFrame([obs, labels.alias(PRIVATE)]))
+        firsts, which = distinct(labels)
+        sums = np.zeros((len(firsts), len(block.draws)))
+        add_rows(which, readonly(block.values["log_lik"]), sums)
+        return Block(block.model, groups[as_rows(firsts)], block.draws, {"log_lik": sums})
 
     def membership(self, model: str) -> pl.DataFrame:
         """Once it is read: each `obs` of a model and, as PRIVATE, its group."""
-        self.learned[model] = [pl.concat(self.learned[model]).unique("obs").sort("obs")]
+        members = pl.concat(self.learned[model], rechunk=True)
+        self.learned[model] = [
+            members if counts_up(members["obs"]) else members.unique("obs").sort("obs")
+        ]
         return self.learned[model][0]
 
 

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from ..config import settings
 from ..errors import InputError
 from ..progress import progress
-from ..schema import MAX_MODELS, all_distinct, obs_of
+from ..schema import MAX_MODELS, obs_of
+from ..series import all_distinct
 from ..sources import Block, BlockSource, Loader, Source, Table
 from .faults import (
     NotFinite,

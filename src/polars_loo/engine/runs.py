@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from ..config import settings
 from ..kernels.jit import readonly
 from ..kernels.layout import Bytes, bytes_repeat
+from ..series import as_rows
 from ..sources import Block, Draws, Loader, Table
 from ..sources.base import check_draw_count
 from ..sources.batches import as_numbers, own_copy
@@ -147,7 +148,7 @@ def _load(table: Table, rows: pl.DataFrame, run: _Run) -> list[Block]:
     )
     if not regular:
         raise NotWhole
-    starts = pl.Series(np.arange(0, rows.height, length, dtype=np.uint32))
+    starts = as_rows(np.arange(0, rows.height, length))
     keys = pl.DataFrame([own_copy(rows[name][starts]) for name in columns.key])
     values = {
         role: as_numbers(rows[name]).reshape(-1, length) for role, name in columns.values.items()

@@ -15,7 +15,8 @@ from ..config import Settings, using
 from ..errors import InputError
 from ..interrupts import check_wanted
 from ..progress import progress
-from ..schema import counts_up, obs_of, obs_type, repeated
+from ..schema import obs_of, obs_type
+from ..series import as_rows, counts_up, repeated
 from ..sources import Block, Source
 from .fold import Done, Ledger, Rules, fold
 from .threads import check_executor, worker_settings
@@ -106,13 +107,11 @@ def _score(source: Source, statistic: Statistic) -> Scored:
                 sums[part.model] = part.result.pop("per_draw") + sums.get(part.model, 0)
         if not done:
             return empty_table(source, statistic)
-        parts = np.repeat(
-            np.arange(len(done), dtype=np.uint32), [part.keys.height for part in done]
-        )
-        model = pl.Series("model", [part.model for part in done], pl.String)[pl.Series(parts)]
+        parts = np.repeat(np.arange(len(done)), [part.keys.height for part in done])
+        model = pl.Series("model", [part.model for part in done], pl.String)[as_rows(parts)]
         obs = obs_of(pl.concat([part.keys for part in done], rechunk=True))
-        results = as_table([part.result for part in done], statistic)
-        table = pl.DataFrame([model, obs, *results.get_columns()])
+        numbers = as_table([part.result for part in done], statistic)
+        table = pl.DataFrame([model, obs, *numbers.get_columns()])
         in_order = source.keeps_order or _in_order(done, obs)
         return table if in_order else table.sort("model", "obs")
 

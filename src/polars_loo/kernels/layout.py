@@ -163,6 +163,15 @@ def place_scattered(
 
 
 @kernel
+def add_rows(targets: Ints, values: Floats, out: Floats) -> None:
+    """Add each row of `values` to its row of `out`."""
+    for i in range(len(targets)):
+        row, given = out[targets[i]], values[i]
+        for j in range(len(given)):
+            row[j] += given[j]
+
+
+@kernel
 def place_rectangle(
     rows: Codes, draws: Codes, values: NDArray[Any], out: Floats, seen: NDArray[np.uint8]
 ) -> None:

@@ -282,7 +282,7 @@ def smooth(log_ratios: Floats, r_eff: float | Floats = 1.0) -> Smoothed:
     x = np.minimum(-log_ratios, np.finfo(float).max / 4, order="C")
     weights = np.full_like(x, np.nan)
     result = loo(x, np.array([x.shape[1]]), r_eff, weights=weights)
-    if (impossible := np.isneginf(log_ratios)).any():
-        weights[impossible] = 0.0
+    if not log_ratios.min() > -np.inf:
+        weights[log_ratios == -np.inf] = 0.0
         weights /= weights.sum(axis=1, keepdims=True)
     return Smoothed(weights, result.pareto_k, result.outcome)

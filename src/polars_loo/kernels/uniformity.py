@@ -1,11 +1,13 @@
 """Tests of uniformity for dependent PITs (Tesso and Vehtari 2026), and the ECDF's band."""
 
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import special
+
+from .binomial import beta_cdf, binomial_quantile
 
 Floats = NDArray[np.float64]
 
@@ -44,7 +46,7 @@ def pointwise_p(pits: Floats, test: str, some: slice) -> Pointwise:
         # The tail that is likely the smaller, so that it keeps its digits.
         upper = u > rank / (n + 1)
         a = np.where(upper, n + 1 - rank, rank)
-        tail = special.betainc(a, n + 1 - a, np.where(upper, 1 - u, u))
+        tail = beta_cdf(np.where(upper, 1 - u, u), a, n + 1 - a)
     p = 2 * np.minimum(tail, 1 - tail)
     return Pointwise(p, p)
 
@@ -70,9 +72,11 @@ def grid(n: int) -> Floats:
 
 
 def _limits(n: int, z: Floats, gamma: float) -> tuple[Floats, Floats]:
-    from scipy.stats import binom
+    return binomial_quantile(gamma / 2, n, z), binomial_quantile(1 - gamma / 2, n, z)
 
-    return binom.ppf(gamma / 2, n, z), binom.ppf(1 - gamma / 2, n, z)
+
+def _poisson(count: Any, rate: float) -> Any:
+    return np.exp(special.xlogy(count, rate) - special.gammaln(count + 1) - rate)
 
 
 def coverage(n: int, gamma: float) -> float:
@@ -80,17 +84,15 @@ def coverage(n: int, gamma: float) -> float:
 
     The counts are a Poisson process given its total, so each step is one convolution.
     """
-    from scipy.stats import poisson
-
     z = grid(n)
     rate = n / len(z)
     least = max(0, int(rate - 9 * rate**0.5))
-    increments = poisson.pmf(np.arange(least, int(rate + 9 * rate**0.5) + 15), rate)
+    increments = _poisson(np.arange(least, int(rate + 9 * rate**0.5) + 15), rate)
     paths, first = np.ones(1), 0
     for low, high in zip(*(limit.astype(int) for limit in _limits(n, z, gamma)), strict=True):
         paths, first = np.convolve(paths, increments), first + least
         paths, first = paths[max(low - first, 0) : high - first + 1], max(low, first)
-    return float(paths.sum() / poisson.pmf(n, n))
+    return float(paths.sum() / _poisson(n, n))
 
 
 @lru_cache(maxsize=64)

@@ -1,6 +1,7 @@
 """LOO for draws from an approximation to the posterior."""
 
 from concurrent.futures import Executor
+from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack
 
@@ -13,14 +14,14 @@ from ..engine.statistic import Columns, Scored, Statistic
 from ..errors import InputError
 from ..sources import Block, DrawsLike, ReadOptions, Request, Source, is_lazy, open_sources
 from .loo import PSIS_COLUMNS, weighted_columns
-from .per_draw import per_draw, unmatched_draws
+from .per_draw import collected, per_draw, unmatched_draws
 from .pointwise import Job, Method, run
 from .reliability import verdict
 
 _COLUMNS = (*PSIS_COLUMNS, "pareto_k_posterior")
 
 
-def _columns(block: Block, log_p: Any, log_q: Any) -> Columns:
+def _columns(block: Block, log_p: Any = None, log_q: Any = None) -> Columns:
     from ..kernels import psis
 
     need_draw_labels(block, "match its draws with log_p and log_q")
@@ -49,6 +50,14 @@ def _columns(block: Block, log_p: Any, log_q: Any) -> Columns:
 
 
 class _CorrectedJob(Job):
+    def __init__(self, source: Source, data: Any, y: str | pl.Expr | None, **given: Any) -> None:
+        super().__init__(source, data, y)
+        self._given = given
+
+    def planned(self, statistic: Statistic, executor: Executor | None) -> tuple[Source, Statistic]:
+        read = {name: collected(given) for name, given in self._given.items()}
+        return self.source, replace(statistic, compute=partial(_columns, **read))
+
     def finish(self, source: Source, scored: Scored, method: Method) -> pl.DataFrame:
         if (elpd := scored.table["elpd"]).has_nulls():
             model = scored.table["model"].filter(elpd.is_null())[0]
@@ -96,9 +105,10 @@ def loo_approximate(
     True
     """
     request = Request(read)
-    statistic = Statistic(
-        partial(_columns, log_p=log_p, log_q=log_q), _COLUMNS, Rules(drop_nan=request.drop_nan)
-    )
+    statistic = Statistic(_columns, _COLUMNS, Rules(drop_nan=request.drop_nan))
     method = Method("psis_approximate", statistic, ["pareto_k_posterior"])
-    jobs = [_CorrectedJob(source, data, y) for source in open_sources(draws, request)]
+    jobs = [
+        _CorrectedJob(source, data, y, log_p=log_p, log_q=log_q)
+        for source in open_sources(draws, request)
+    ]
     return run("loo_approximate", jobs, method, lazy=is_lazy(draws), executor=executor)

@@ -179,7 +179,7 @@ def criteria(
     statistic = Statistic(
         partial(_columns, r_eff=checked_r_eff(r_eff)),
         columns,
-        Rules(drop_nan=request.drop_nan),
+        Rules(drop_nan=request.drop_nan, marks="elpd"),
         per_draw=True,
     )
     schema = pl.Schema(

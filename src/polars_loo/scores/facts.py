@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from ..data import Data
 from ..errors import InputError, listed
-from ..schema import col, each_model, key_parts
+from ..schema import col, key_parts
+from ..series import each_model
 from ..sources import Source
 
 

@@ -10,7 +10,8 @@ from ..engine.derived import Summed, summed
 from ..engine.fold import Rules
 from ..engine.statistic import Scored
 from ..errors import InputError, listed
-from ..schema import PRIVATE, Names, col, key_parts, names
+from ..schema import PRIVATE, Names, col, key_columns, names
+from ..series import as_rows
 from ..sources import Source
 from .facts import Facts
 from .pointwise import Job, Method, with_key_columns
@@ -53,11 +54,11 @@ class Grouping:
 
     def __call__(self, model: str, obs: pl.Series) -> pl.DataFrame:
         """A key that has no row gets any group; `target` reports it, knowing all the keys."""
-        groups = obs.to_frame("obs").select(**key_parts(self._key.names()))
+        columns = key_columns(obs, self._key.names())
         if self._data:
-            rows, _ = self._data.find(obs)
-            groups = groups.hstack(self._data.table()[self._others][rows])
-        return groups[self.names]
+            rows, table = as_rows(self._data.find(obs)[0]), self._data.table()
+            columns |= {name: table[name][rows] for name in self._others}
+        return pl.DataFrame([columns[name] for name in self.names])
 
     def target(self, members: pl.DataFrame) -> str:
         """Check a model's members, and name what leaving out these groups estimates."""

@@ -8,13 +8,13 @@ from typing import Any, Unpack
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from ..data import Data
 from ..engine.fold import Rules
 from ..engine.statistic import Columns, Scored, Statistic, score
 from ..errors import InputError, listed, shown
-from ..schema import counts_up, each_model, repeated, stack_models
+from ..schema import stack_models
+from ..series import counts_up, distinct, each_model, repeated
 from ..sources import Block, DrawsLike, ReadOptions, Request, Source, is_lazy, open_sources
 from .loo import REff, checked_r_eff
 from .pointwise import Job, Method, run
@@ -56,18 +56,11 @@ def held_out_method(
     return Method(name, Statistic(compute, HELD_OUT_COLUMNS, rules))
 
 
-def _first_of_fold(fold: pl.Series) -> NDArray[np.intp]:
-    """For each row, the first that is in the same fold."""
-    codes = (fold if fold.dtype.is_numeric() else fold.rank("dense")).to_numpy()
-    _, firsts, which = np.unique(codes, return_index=True, return_inverse=True)
-    return firsts[which]
-
-
 def kfold_target(obs: pl.Series, fold: pl.Series) -> str:
     """Names a split, whatever its folds are called and however its rows are ordered."""
-    firsts = _first_of_fold(fold if counts_up(obs) else fold[obs.arg_sort()])
-    count = np.count_nonzero(firsts == np.arange(len(firsts)))
-    return f"kfold({count}; {hashlib.sha256(firsts.astype('<i8').data).hexdigest()[:8]})"
+    firsts, which = distinct(fold if counts_up(obs) else fold[obs.arg_sort()])
+    digest = hashlib.sha256(firsts[which].astype("<i8").data).hexdigest()[:8]
+    return f"kfold({len(firsts)}; {digest})"
 
 
 class FoldJob(Job):

@@ -10,18 +10,22 @@ from ..errors import InputError, listed
 from ..sources import Draws
 
 
+def collected(given: Any) -> Any:
+    """The same input, with its lazy tables read."""
+    if isinstance(given, dict):
+        return {model: collected(value) for model, value in given.items()}
+    return given.collect() if isinstance(given, pl.LazyFrame) else given
+
+
 def for_model(given: Any, model: str) -> Any:
     """One value serves all models; a dict, or a table with `model`, has one for each."""
-    if isinstance(given, pl.LazyFrame):
-        given = given.collect()
+    if isinstance(given, dict):
+        return collected({str(name): value for name, value in given.items()}.get(model))
+    given = collected(given)
     if isinstance(given, pl.DataFrame) and "model" in given.columns:
         own = given.filter(pl.col("model").cast(pl.String) == model)
         return own if own.height else None
-    return (
-        {str(name): value for name, value in given.items()}.get(model)
-        if isinstance(given, dict)
-        else given
-    )
+    return given
 
 
 def per_draw(given: Any, model: str, draws: Draws, option: str) -> NDArray[np.float64] | None:

@@ -12,7 +12,8 @@ import polars as pl
 from ..engine.fold import Ledger
 from ..engine.lazy import conditions_on, deferred
 from ..engine.statistic import Scored, Statistic, empty_table, score
-from ..schema import LOO, POINTWISE, repeated, stack_models
+from ..schema import LOO, POINTWISE, key_columns, stack_models
+from ..series import repeated
 from ..sources import Source
 from .facts import Facts
 from .reliability import Unreliable, verdict_columns
@@ -100,8 +101,7 @@ class Job:
 def with_key_columns(table: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:
     """Put key columns beside `obs`, unless a result column has their name."""
     model, obs, *results = table.get_columns()
-    parts = [obs.alias(key[0])] if len(key) == 1 else obs.struct.unnest()[list(key)]
-    beside = [part for part in parts if part.name not in table.columns]
+    beside = [part for name, part in key_columns(obs, key).items() if name not in table.columns]
     return pl.DataFrame([model, obs, *beside, *results]) if beside else table
 
 

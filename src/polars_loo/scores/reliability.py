@@ -8,6 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from ..errors import ReliabilityWarning, counted, listed, warn
+from ..series import as_rows
 
 MAX_PENALTY = 0.4
 MAX_MCSE = 0.5
@@ -44,8 +45,7 @@ def flagged(doubtful: NDArray[np.bool_], note: str, otherwise: Any = 0.0) -> NDA
 
 def verdict_columns(verdicts: NDArray[Any]) -> list[pl.Series]:
     """`reliable` and `note`."""
-    codes = verdicts.astype(np.uint32)
-    return [pl.Series("reliable", codes < _FIRST_UNRELIABLE), _WORDS[pl.Series(codes)]]
+    return [pl.Series("reliable", verdicts < _FIRST_UNRELIABLE), _WORDS[as_rows(verdicts)]]
 
 
 class Unreliable:

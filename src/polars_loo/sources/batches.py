@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from ..config import settings
 from ..errors import InputError
+from ..series import as_rows
 
 
 @contextmanager
@@ -87,4 +88,4 @@ def own_copy(column: pl.Series) -> pl.Series:
         return pl.DataFrame([own_copy(field) for field in column.struct.unnest()]).to_struct(
             column.name
         )
-    return column[np.arange(len(column), dtype=np.uint32)]
+    return column[as_rows(np.arange(len(column)))]

@@ -1,0 +1,58 @@
+"""Small operations on columns that avoid a Polars query, which costs more than a small job."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+
+def repeated(name: str, value: object, dtype: pl.DataType, count: int) -> pl.Series:
+    """A column of one value."""
+    return _single(name, value, dtype).new_from_index(0, count)
+
+
+@lru_cache(maxsize=256)
+def _single(name: str, value: object, dtype: pl.DataType) -> pl.Series:
+    return pl.Series(name, [value], dtype)
+
+
+def as_integers(keys: pl.Series) -> NDArray[Any] | None:
+    """The keys, if NumPy can hold them as they are."""
+    plain = keys.dtype.is_integer() and keys.dtype not in (pl.Int128, pl.UInt128)
+    return keys.to_numpy() if plain and not keys.has_nulls() else None
+
+
+def counts_up(obs: pl.Series) -> bool:
+    """Whether keys are rising integers, as most are: then they are sorted and distinct."""
+    numbers = as_integers(obs)
+    return numbers is not None and bool((numbers[1:] > numbers[:-1]).all())
+
+
+def distinct(labels: pl.Series) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """The first row with each label, and for each row which of those has its label."""
+    codes = as_integers(labels)
+    codes = labels.rank("dense").fill_null(0).to_numpy() if codes is None else codes
+    return np.unique(codes, return_index=True, return_inverse=True)[1:]
+
+
+def as_rows(positions: NDArray[Any]) -> pl.Series:
+    """Row numbers in the type that Polars gathers by without a query."""
+    return pl.Series(positions.astype(np.uint32))
+
+
+def all_distinct(obs: pl.Series) -> bool:
+    return counts_up(obs) or obs.n_unique() == len(obs)
+
+
+def each_model(table: pl.DataFrame) -> Iterator[tuple[str, pl.DataFrame]]:
+    """The rows of each model, in a table that keeps them together."""
+    models, start = table["model"], 0
+    while start < len(models):
+        model = models[start]
+        stop = bisect_left(range(len(models)), True, start, key=lambda row: models[row] != model)
+        yield model, table.slice(start, stop - start)
+        start = stop
