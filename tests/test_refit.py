@@ -1,7 +1,10 @@
 """`reloo` and `cross_validate`, and what happens when a refit fails."""
 
+import copy
+import itertools
 import multiprocessing
 import re
+import sys
 import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
@@ -76,9 +79,78 @@ def test_repairs_chain_and_keep_the_first_k_and_the_jacobian(model):
 
 def test_a_refit_that_keeps_the_observation_is_flagged(model):
     table = plo.reloo(flagged(model.loo(), 4), lambda keys: model.log_lik(model.draws([5])))
-    assert table["note"][4] == "refit as good as full fit" and not table["reliable"][4]
+    assert table["note"][4] == "not left out by refit" and not table["reliable"][4]
     honest = plo.reloo(model.loo(), model.refit, k_threshold=-np.inf)
     assert honest["reliable"].all() and len(model.calls) == 30
+
+
+@pytest.mark.parametrize("same_seed", [True, False])
+def test_a_refit_that_ignores_its_keys_is_noticed_by_every_verb(same_seed):
+    model, seeds = Regression(outliers=[(4, 4.0), (17, -4.0)]), iter(range(1, 1000))
+    careless = copy.copy(model)
+
+    def refit(keys):
+        careless.seed = 0 if same_seed else next(seeds)
+        return careless.full()
+
+    refits, data = {"careless": refit, "honest": model.refit}, model.data
+    grouped = data.with_columns(g=pl.col("obs") // 6)
+    before = flagged(plo.loo(dict.fromkeys(refits, model.full())), 4, 17).drop("lpd")
+    for call in [
+        lambda: plo.cross_validate(refits, plo.folds(data, k=5)),
+        lambda: plo.cross_validate(refits, "g", group="g", data=grouped),
+        lambda: plo.lfo(refits, data, history=10),
+        lambda: plo.lfo(refits, data, history=15, k_threshold=-np.inf),
+        lambda: plo.reloo(before, refits).filter(method="refit"),
+    ]:
+        with pytest.warns(plo.ReliabilityWarning, match="model 'careless' seems to ignore"):
+            table = call()
+        leaked = table["note"].eq_missing("not left out by refit")
+        assert leaked.equals(table["model"] == "careless")
+        assert not table["reliable"].filter(leaked).any()
+
+
+def test_folds_that_hold_the_same_data_may_give_the_same_draws():
+    data = pl.DataFrame({"obs": range(20), "y": [0, 1] * 10})
+
+    def refit(keys):
+        kept = data.join(keys, on="obs", how="anti")["y"]
+        p = np.random.default_rng(0).beta(1 + kept.sum(), 1 + (1 - kept).sum(), (4, 500, 1))
+        return np.log(np.where(data["y"].to_numpy(), p, 1 - p))
+
+    table = plo.cross_validate(refit, plo.folds(data, k=5, stratify="y"))
+    assert table["elpd"].n_unique() == 2 and table["reliable"].all()
+
+
+def test_long_tails_of_held_out_groups_are_not_taken_for_a_careless_refit():
+    rng, group = np.random.default_rng(0), np.arange(40) // 10
+    data = pl.DataFrame({"obs": range(40), "g": group})
+
+    def refit(keys):
+        log_rate = rng.normal(1, 0.15, (4, 1000, 4))
+        log_rate[..., group[keys["obs"][0]]] = rng.standard_t(3, (4, 1000))
+        return (3 * log_rate - np.exp(log_rate) - np.log(6))[..., group]
+
+    assert plo.cross_validate(refit, "g", data=data)["reliable"].all()
+
+
+def test_threads_that_collect_one_lazy_repair_each_get_their_own_rows(model):
+    model.n_draws = 100
+    before, seeds = flagged(model.loo(), 2, 4), itertools.count()
+    expected = plo.reloo(before, model.refit)
+    any_order = before.lazy().map_batches(
+        lambda rows: rows.sample(fraction=1, shuffle=True, seed=next(seeds) % 2)
+    )
+    lazy = plo.reloo(any_order, lambda keys: model.log_lik(model.draws(keys["obs"].to_list())))
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            tables = list(pool.map(lambda _: lazy.collect(), range(24)))
+    finally:
+        sys.setswitchinterval(interval)
+    for table in tables:
+        assert_same(table.sort("obs"), expected, 0)
 
 
 def test_keys_keep_their_names_and_any_source_serves(model):
@@ -223,6 +295,12 @@ def test_several_models_with_a_key_of_several_columns(model):
     assert table.columns[:4] == ["model", "obs", "a", "b"] and table["model"][0] == "z"
     assert table["y"].to_list() == 2 * data["y"].to_list()
     assert plo.compare(table)["elpd_diff"].to_list() == [0, 0]
+
+
+def test_data_without_a_key_is_numbered_as_the_folds_are(model):
+    data = model.data.drop("obs")
+    table = plo.cross_validate(model.refit, plo.folds(data, k=2), data=data)
+    assert_same(table["obs", "x", "y"], model.data, 0)
 
 
 def test_k_fold_resumes_after_a_failure(model):

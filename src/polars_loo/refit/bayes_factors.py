@@ -8,7 +8,7 @@ from typing import Any, Literal
 import polars as pl
 
 from ..data import as_frame
-from ..engine.lazy import deferred
+from ..engine.lazy import eager_or_deferred
 from ..errors import InputError, check_choice, listed
 from ..sources import is_lazy
 from .bridge import warn_of_doubtful
@@ -46,8 +46,8 @@ FACTORS = pl.Schema(
 def bayes_factors(
     evidence: Any,
     *,
-    prior: Mapping[str, float] | None = None,
     baseline: str | None = None,
+    prior: Mapping[str, float] | None = None,
     words: Literal["kass_raftery", "lee_wagenmakers"] = "kass_raftery",
 ) -> Any:
     """Compare models by their marginal likelihoods.
@@ -60,10 +60,10 @@ def bayes_factors(
     evidence
         The table from `bridge`, or any with `model`, `log_marginal` and perhaps `mcse`. Or a dict
         whose values are such rows, log marginal likelihoods, or pairs of that and its error.
-    prior
-        Each model's prior probability, or weights in proportion to it. Default: equal.
     baseline
         The model to compare with. Default: that of the highest marginal likelihood.
+    prior
+        Each model's prior probability, or weights in proportion to it. Default: equal.
     words
         Whose words to use for `strength`.
 
@@ -91,12 +91,12 @@ def bayes_factors(
     else:
         frame = _table(evidence)
 
-    def factors(_: pl.Expr | None = None) -> Iterator[pl.DataFrame]:
+    def factors(_: pl.Expr | None) -> Iterator[pl.DataFrame]:
         table = _checked(frame.collect()).sort(-pl.col("log_marginal"), "model")
         table = _with_probabilities(_with_factors(table, baseline, WORDS[words]), prior)
         yield warn_of_doubtful(table.select(FACTORS.names()))
 
-    return deferred("bayes_factors", FACTORS, factors) if is_lazy(evidence) else next(factors())
+    return eager_or_deferred("bayes_factors", FACTORS, factors, lazy=is_lazy(evidence))
 
 
 def _as_row(given: Any) -> Any:
@@ -131,10 +131,9 @@ def _checked(table: pl.DataFrame) -> pl.DataFrame:
             f"The evidence is for the models {listed(models)}. Give one row to each, under its own "
             "name: pass plo.bridge, or plo.bayes_factors, a dict."
         )
-    usable = pl.col("log_marginal").is_finite().fill_null(False) & (
-        pl.col("mcse").is_between(0, math.inf).fill_null(True)
-    )
-    if len(odd := table.filter(~usable)["model"]):
+    finite = pl.col("log_marginal").is_finite().fill_null(False)
+    valid_error = pl.col("mcse").is_between(0, math.inf).fill_null(True)
+    if len(odd := table.filter(~(finite & valid_error))["model"]):
         raise InputError(
             f"Model {listed(odd)} has a log_marginal that is not finite, or an mcse that is NaN or "
             "negative. Compute it again, or leave the model out."
@@ -175,6 +174,5 @@ def _with_probabilities(table: pl.DataFrame, prior: Mapping[str, float] | None) 
     weights = pl.Series([float(named[model]) for model in models])
     log_odds = pl.col("log_bf") + pl.col("prior").log()
     odds = (log_odds - log_odds.max()).exp()
-    return table.with_columns(prior=weights / weights.sum()).with_columns(
-        probability=odds / odds.sum()
-    )
+    table = table.with_columns(prior=weights / weights.sum())
+    return table.with_columns(probability=odds / odds.sum())

@@ -10,7 +10,7 @@ import polars as pl
 from ..errors import InputError, ReliabilityWarning, warn
 from ..scores.kfold import HIGH_MCSE, MAX_MCSE
 from ..scores.reliability import FEW_DRAWS, k_threshold
-from .posterior import Posterior, density_of
+from .posterior import A_POSTERIOR, Posterior, density_of, is_posterior
 from .tasks import Task, by_model, run_tasks
 
 if TYPE_CHECKING:
@@ -72,9 +72,7 @@ def bridge(
     >>> evidence["log_marginal"].round(1).item()
     -42.1
     """
-    models = by_model(
-        posterior, lambda one: isinstance(one, Posterior), "a plo.Posterior", "bridge"
-    )
+    models = by_model(posterior, is_posterior, A_POSTERIOR, "bridge")
     for name, model in models.items():
         if not model.normalized:
             raise InputError(

@@ -17,22 +17,23 @@ from ..scores.pointwise import Method
 from ..scores.waic import waic_method
 from ..sources import DrawsLike, ReadOptions, Request
 from .fits import A_REFIT, Refit, Refitter
+from .leaks import partners, summarised
 from .observations import Observations, group_target
-from .repair import warn_of_unreliable
 from .results import Response, as_rows, assembled, earlier_rows
 from .tasks import Task, by_model, run_tasks
+from .verdicts import warn_of_unreliable
 
 
 def cross_validate(
     refit: Refit | dict[str, Refit],
     folds: Any,
     *,
-    group: Names | None = None,
     full: DrawsLike = None,
+    group: Names | None = None,
     data: Any = None,
     y: str | pl.Expr | None = None,
-    executor: Executor | None = None,
     resume: Any = None,
+    executor: Executor | None = None,
     **read: Unpack[ReadOptions],
 ) -> pl.DataFrame:
     """Fit each model once per fold, and score every observation by the fit that left it out.
@@ -44,23 +45,24 @@ def cross_validate(
     folds
         The frame from `folds`, or the name of a column of `data`: `"Subject"` leaves out one
         subject at a time.
-    group
-        Score each group jointly, in one row, as `loo(group=...)` does. No group may span folds.
     full
         The log-likelihood under the fit to all the data, which gives `lpd` and `p_eff`.
+    group
+        Score each group jointly, in one row, as `loo(group=...)` does. No group may span folds.
     data, y
         As in `loo`.
-    executor
-        Any `concurrent.futures.Executor`, to run several refits at once.
     resume
         The `partial` table of the exception that ended an earlier call. Its folds are not refitted.
+    executor
+        Any `concurrent.futures.Executor`, to run several refits at once.
     **read
         How to read what `refit` returns; see `ReadOptions`.
 
     Returns
     -------
     DataFrame
-        The pointwise table, with `fold`. A row is unreliable when its `mcse` is above 0.5.
+        The pointwise table, with `fold`. A row is unreliable when its `mcse` is above 0.5, or
+        when `refit` seems to ignore its keys.
 
     References
     ----------
@@ -88,12 +90,15 @@ def cross_validate(
     def tasks() -> Iterator[Task]:
         for name, function in models.items():
             refitter = Refitter(name, function, observations, request, response.in_fit)
-            for label, rows in split.unfinished(earlier, name):
+            unfinished = list(split.unfinished(earlier.get(name), name))
+            pairs = partners([rows["obs"] for rows in unfinished])
+            for rows, (pair, partner) in zip(unfinished, pairs, strict=True):
                 place = (
-                    f"refitting model {name!r} without fold {shown(label)} "
+                    f"refitting model {name!r} without fold {shown(rows['fold'][0])} "
                     f"(observation {listed(rows['obs'], rows.height, most=3)})"
                 )
-                yield Task(place, partial(_score_fold, refitter, response, rows, split.target))
+                work = partial(_score_fold, refitter, response, rows, split.target, pair, partner)
+                yield Task(place, work)
 
     def assemble(parts: list[pl.DataFrame]) -> pl.DataFrame:
         covariates = observations if group is None and data is not None else None
@@ -129,13 +134,12 @@ class _Split:
         """The `obs` of the result."""
         return self.rows["group" if "group" in self.rows else "obs"].unique().sort()
 
-    def unfinished(
-        self, earlier: dict[str, pl.DataFrame], model: str
-    ) -> Iterator[tuple[Any, pl.DataFrame]]:
+    def unfinished(self, earlier: pl.DataFrame | None, model: str) -> Iterator[pl.DataFrame]:
+        """The rows of each fold that is not among a model's earlier results."""
         for (label,), rows in self.rows.sort("fold", "obs").group_by("fold", maintain_order=True):
-            done = earlier[model]["fold"].eq(rows["fold"].head(1)).sum() if model in earlier else 0
+            done = 0 if earlier is None else earlier["fold"].eq(rows["fold"].head(1)).sum()
             if not done:
-                yield label, rows
+                yield rows
             elif done != len(replace(self, rows=rows).units()):
                 raise InputError(
                     f"resume= has only part of fold {shown(label)} of model {model!r}. Pass the "
@@ -188,12 +192,18 @@ def _observations_of(folds: Any, obs: Names | None) -> Observations:
 
 
 def _score_fold(
-    refitter: Refitter, response: Response, rows: pl.DataFrame, target: str
+    refitter: Refitter,
+    response: Response,
+    rows: pl.DataFrame,
+    target: str,
+    pair: int,
+    partner: pl.Series | None,
 ) -> pl.DataFrame:
     labels = rows.get_column("group", default=None)
-    with refitter.without(rows["obs"]) as fit:
+    with refitter.without(rows["obs"], partner) as fit:
         scores = fit.scores("kfold", labels).with_columns(pl.lit(rows["fold"]).first())
-        return as_rows(scores, refitter.model, target, response.totals(fit, labels), ["fold"])
+        table = as_rows(scores, refitter.model, target, response.totals(fit, labels), ["fold"])
+    return table.with_columns(summarised(fit.contrast, refitter.model, pair))
 
 
 def _full_lpd(
@@ -202,10 +212,8 @@ def _full_lpd(
     """Computed before any refit, so that a mistake in `full=` costs none."""
     method = Method(waic_method().statistic, {"reliable": pl.lit(True)})
     data = None if group is None else split.observations.table
-    scored = score_draws(
-        "lpd", full, request, method, group=group, data=data, y=None, executor=None
-    )
-    table, lpd = scored.lazy().collect(), {}
+    table = score_draws("lpd", full, request, method, group=group, data=data, y=None, executor=None)
+    table, lpd = table.lazy().collect(), {}
     for model in models:
         alone = len(models) == table["model"].n_unique() == 1
         if (own := table if alone else table.filter(model=model)).is_empty():

@@ -10,7 +10,7 @@ import polars as pl
 
 from ..data import Data, offset_between
 from ..engine.fold import Done, Rules, fold
-from ..engine.statistic import as_table, score
+from ..engine.statistic import Columns, as_table, score
 from ..errors import InputError, listed
 from ..schema import obs_of
 from ..scores.facts import Facts
@@ -43,7 +43,8 @@ class Refitter:
     y: str | pl.Expr | None = None
     """Where the response is in what `refit` returns."""
 
-    def without(self, obs: pl.Series) -> "closing[Fit]":
+    def without(self, obs: pl.Series, partner: pl.Series | None) -> "closing[Fit]":
+        """`partner` is what another fit leaves out, to check the two against each other."""
         result = self.refit(self.observations.keys(obs))
         if result is None or isinstance(result, dict):
             raise InputError(
@@ -53,16 +54,24 @@ class Refitter:
         sources = open_sources(result, replace(self.request, name=self.model))
         if len(sources) > 1:
             raise InputError(f"Model {self.model!r}: refit returned several fits. Return one.")
-        return closing(Fit(self, sources[0], obs))
+        return closing(Fit(self, sources[0], obs, partner))
 
 
-@dataclass(frozen=True)
 class Fit:
     """One result of `refit`. It is read once, by `scores` or by `sums`."""
 
-    refitter: Refitter
-    source: Source
-    left_out: pl.Series
+    contrast: Floats
+    """Known once the fit is read; see `leaks`."""
+
+    def __init__(
+        self, refitter: Refitter, source: Source, left_out: pl.Series, partner: pl.Series | None
+    ) -> None:
+        self.refitter, self.source, self.left_out = refitter, source, left_out
+        signs = pl.DataFrame({"obs": left_out, "sign": 1.0})
+        if partner is not None:
+            both = pl.concat([signs, pl.DataFrame({"obs": partner, "sign": -1.0})])
+            signs = both.filter(pl.col("obs").is_unique())
+        self._signs = Data(signs, ["obs"], f"model {refitter.model!r}")
 
     def close(self) -> None:
         self.source.close()
@@ -74,15 +83,18 @@ class Fit:
             return method.select(self._singly(method))
         log_lik, draws = self.sums(labels)
         keys = labels.unique().sort().to_frame("obs")
-        columns = method.statistic.compute(
-            Block(self.refitter.model, keys, draws, {"log_lik": log_lik})
-        )
+        block = Block(self.refitter.model, keys, draws, {"log_lik": log_lik})
+        columns = method.statistic.compute(block)
         counts = {"n_draws": np.full(keys.height, len(draws))}
         return method.select(keys.hstack(as_table([{**columns, **counts}], method.statistic)))
 
     def _singly(self, method: Method) -> pl.DataFrame:
-        statistic = replace(method.statistic, rules=_UNCHECKED)
+        def compute(block: Block) -> Columns:
+            return {**method.statistic.compute(block), "per_draw": self._contrast_of(block)}
+
+        statistic = replace(method.statistic, compute=compute, rules=_UNCHECKED, per_draw=True)
         (scored,) = score([self.source], statistic, None)
+        self.contrast = sum(scored.per_draw.values(), np.zeros(1))
         rows = self._rows_of_left_out(scored.table.drop("model"))
         self._check_finite(rows["elpd"].is_not_null())
         return rows.with_columns(obs=self.left_out)
@@ -93,12 +105,13 @@ class Fit:
         places = labels.rank("dense").to_numpy() - 1
 
         def gather(results: Iterator[Done[Block]]) -> tuple[Sums | None, list[pl.DataFrame]]:
-            sums, seen = None, []
+            sums, seen, self.contrast = None, [], np.zeros(1)
             for _, keys, block in results:
                 values, obs = block.values["log_lik"], obs_of(keys)
                 sums = sums or Sums(np.zeros((places.max() + 1, len(block.draws))), block.draws)
                 rows, found = wanted.find(obs)
                 with np.errstate(invalid="ignore"):
+                    self.contrast = self.contrast + self._contrast_of(block)
                     for row in np.flatnonzero(found.to_numpy()):
                         sums.log_lik[places[rows[row]]] += values[row]
                 seen.append(pl.DataFrame({"obs": obs, "finite": np.isfinite(values).all(axis=1)}))
@@ -108,6 +121,12 @@ class Fit:
         assert sums is not None
         self._check_finite(self._rows_of_left_out(pl.concat(seen))["finite"])
         return sums
+
+    def _contrast_of(self, block: Block) -> Floats:
+        rows, found = self._signs.find(obs_of(block.keys))
+        signs, counts = self._signs.table()["sign"].to_numpy(), found.to_numpy()
+        with np.errstate(invalid="ignore"):
+            return signs[rows[counts]] @ block.values["log_lik"][counts]
 
     def response(self) -> pl.Series | None:
         """`y` of what was left out, if the fit carries it."""
@@ -119,7 +138,8 @@ class Fit:
         what = f"The refit of model {self.refitter.model!r}"
         returned, everything = Data(table, ["obs"], what), self.refitter.observations.obs
         just_left_out = table.height == len(self.left_out) and returned.find(self.left_out)[1].all()
-        if not just_left_out and len(missing := everything.filter(~returned.find(everything)[1])):
+        missing = everything.filter(~returned.find(everything)[1])
+        if len(missing) and not just_left_out:
             remedy = offset_between(everything, table["obs"], "the observations", "the refit")
             raise InputError(
                 f"{what} has no log-likelihood for observation {listed(missing, len(missing))}. "

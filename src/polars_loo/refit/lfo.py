@@ -14,12 +14,14 @@ from ..data import Data
 from ..errors import ComparisonWarning, InputError, shown, warn
 from ..schema import Names, names
 from ..scores import reliability
-from ..sources import ReadOptions, Request
+from ..sources import Draws, ReadOptions, Request
 from .fits import A_REFIT, Refit, Refitter, Sums
+from .leaks import summarised
 from .observations import Observations
-from .repair import ORIGINAL_K, REFIT, checked_threshold, warn_of_unreliable, weighted_scores
+from .posterior import Floats
 from .results import Response, as_rows, assembled, earlier_rows
 from .tasks import Step, Task, by_model, run_tasks
+from .verdicts import ORIGINAL_K, REFIT, checked_threshold, warn_of_unreliable, weighted_scores
 
 _ADDED = (ORIGINAL_K, "n_fitted")
 
@@ -33,8 +35,8 @@ def lfo(
     time: Names | None = None,
     k_threshold: float | None = None,
     y: str | pl.Expr | None = None,
-    executor: Executor | None = None,
     resume: Any = None,
+    executor: Executor | None = None,
     **read: Unpack[ReadOptions],
 ) -> pl.DataFrame:
     """Score how well a series' next steps are predicted from its past alone.
@@ -58,15 +60,16 @@ def lfo(
         The columns that order the observations. Default: the key. Observations of the same time
         are one step; if there are any, the result's key is the time.
     k_threshold
-        Refit when k is above this. Default: 0.7, or less with under 2,155 draws. With
-        `-math.inf`, every prediction has a fit of its own.
+        Refit when k is above this. With `-math.inf`, every prediction has a fit of its own.
+        Default: 0.7, or less with under 2,155 draws; and if k never gets there, once halfway, as
+        it takes two fits to notice a `refit` that ignores its keys.
     y
         As in `loo`.
+    resume
+        The `partial` table of the exception that ended an earlier call, to go on from there.
     executor
         Any `concurrent.futures.Executor`. A model's refits depend on each other, so it runs
         several models at once; or, with `k_threshold=-math.inf`, all refits.
-    resume
-        The `partial` table of the exception that ended an earlier call, to go on from there.
     **read
         How to read what `refit` returns; see `ReadOptions`. `obs=` also names the key of `data`.
 
@@ -91,15 +94,14 @@ def lfo(
     ...     return -0.5 * (y - mu) ** 2 - 0.5 * np.log(2 * np.pi)
     >>> pointwise = plo.lfo(refit, pl.DataFrame({"y": y}), history=20)
     >>> pointwise.height, pointwise["target"][0], pointwise["method"].eq("refit").sum()
-    (40, 'lfo(history=20, horizon=1)', 1)
+    (40, 'lfo(history=20, horizon=1)', 2)
     """
     request, models = Request(read), by_model(refit, callable, A_REFIT, "lfo")
     observations = Observations.of(data, read.get("obs"))
     series = _series(observations, time, history, horizon)
     response, limit = Response.of(observations, y), checked_threshold(k_threshold)
-    earlier = earlier_rows(
-        resume, "lfo", models, series.target, series.labels[series.origins], *_ADDED
-    )
+    predicted = series.labels[series.origins]
+    earlier = earlier_rows(resume, "lfo", models, series.target, predicted, *_ADDED)
     walkers = [
         _Walker(
             Refitter(name, function, observations, request, response.in_fit),
@@ -149,6 +151,9 @@ class _Series:
     def target(self) -> str:
         return f"lfo(history={self.origins.start}, horizon={self.horizon})"
 
+    def future(self, origin: int) -> pl.DataFrame:
+        return self.rows.filter(pl.col("step") >= origin)
+
     def unfinished(self, earlier: pl.DataFrame | None) -> frozenset[int]:
         steps = Data(self.labels.to_frame("obs"), ["obs"])
         done = [] if earlier is None else steps.find(earlier["obs"])[0].tolist()
@@ -186,52 +191,60 @@ class _Walker:
 
     def first_tasks(self) -> Iterator[Task]:
         for origin in sorted(self.origins):
-            if self.k_threshold == -math.inf or origin - 1 not in self.origins:
-                yield self._task(origin, None)
+            if self.k_threshold == -math.inf:
+                is_second = (origin - self.series.origins.start) % 2
+                yield self._task(origin, None, origin - 1 if is_second else None)
+            elif origin - 1 not in self.origins:
+                yield self._task(origin, None, None)
 
-    def _task(self, origin: int, trigger: float | None) -> Task:
+    def _task(self, origin: int, trigger: float | None, partner: int | None) -> Task:
+        """`trigger` is the k that called for this fit, and `partner` the origin of the fit before
+        it, if this one completes a pair (see `leaks`)."""
         place = (
             f"refitting model {self.refitter.model!r} to the {origin:,} steps before observation "
             f"{shown(self.series.labels[origin])}"
         )
-        return Task(place, partial(self._walk, origin, trigger))
+        return Task(place, partial(self._walk, origin, trigger, partner))
 
-    def _walk(self, start: int, trigger: float | None) -> Step:
-        series, future = self.series, self.series.rows.filter(pl.col("step") >= start)
-        with self.refitter.without(future["obs"]) as fit:
-            rows, next_trigger = self._predictions(fit.sums(future["step"]), start)
+    def _walk(self, start: int, trigger: float | None, partner: int | None) -> Step:
+        series, model, future = self.series, self.refitter.model, self.series.future(start)
+        theirs = None if partner is None else series.future(partner)["obs"]
+        with self.refitter.without(future["obs"], theirs) as fit:
+            sums = fit.sums(future["step"])
             y = self.response.totals(fit, future["step"])
+        rows, next_trigger = self._predictions(sums, start)
         count = len(rows)
+        if self.k_threshold is None and count == len(series.origins) > 1:
+            count //= 2
+            rows, next_trigger = rows[:count], rows[count]["pareto_k"]
         k = [trigger, *(row["pareto_k"] for row in rows[1:])]
         scores = weighted_scores(rows).with_columns(
             pl.Series(ORIGINAL_K, k, pl.Float64).fill_nan(None),
             obs=series.labels.slice(start, count),
             n_fitted=pl.lit(start, pl.Int64),
         )
-        y = None if y is None else y.head(count)
-        table = as_rows(scores, self.refitter.model, series.target, y, _ADDED)
-        following = None if next_trigger is None else self._task(start + count, next_trigger)
-        return Step(table, count, following)
+        table = as_rows(scores, model, series.target, None if y is None else y.head(count), _ADDED)
+        if partner is None:
+            contrast, opened = summarised(sums.log_lik[:count].sum(axis=0), model, start), start
+        else:
+            contrast, opened = summarised(fit.contrast, model, partner), None
+        after = None if next_trigger is None else self._task(start + count, next_trigger, opened)
+        return Step(table.with_columns(contrast), count, after)
 
     def _predictions(self, future: Sums, start: int) -> tuple[list[dict[str, Any]], float | None]:
         """The rows that one fit is good for, and the k that ends them if a refit is due."""
-        from ..kernels.ess import ess
         from ..kernels.importance import estimate, smoothed
 
         log_lik, draws = future
-        chains, limit = draws.chain_lengths, self.k_threshold
+        limit = self.k_threshold
         limit = reliability.k_threshold(len(draws)) if limit is None else limit
-
-        def efficiency(log_terms: Any) -> float:
-            size = ess(np.exp(log_terms - log_terms.max())[None], chains)[0]
-            known = draws.ordered and not math.isnan(size)
-            return size / (len(chains) * chains.min()) if known else 1.0
-
         rows: list[dict[str, Any]] = []
         log_ratios = np.zeros(len(draws))
-        while start + (seen := len(rows)) in self.origins and not (seen and limit == -math.inf):
+        for seen in range(1 if limit == -math.inf else len(log_lik)):
+            if start + seen not in self.origins:
+                break
             ahead = log_lik[seen : seen + self.series.horizon].sum(axis=0)
-            r_eff = efficiency(log_ratios + ahead)
+            r_eff = _efficiency(log_ratios + ahead, draws)
             weights = smoothed(log_ratios, r_eff)
             if weights.exceed(limit):
                 return rows, weights.pareto_k
@@ -242,3 +255,11 @@ class _Walker:
             )
             log_ratios += log_lik[seen]
         return rows, None
+
+
+def _efficiency(log_terms: Floats, draws: Draws) -> float:
+    from ..kernels.ess import ess
+
+    chains = draws.chain_lengths
+    size = ess(np.exp(log_terms - log_terms.max())[None], chains)[0]
+    return size / (len(chains) * chains.min()) if draws.ordered and not math.isnan(size) else 1.0

@@ -14,9 +14,10 @@ from ..errors import InputError, listed, shown
 from ..schema import Names
 from ..scores import reliability
 from .observations import Observations
-from .posterior import Floats, Posterior, density_of, likelihood_of
-from .repair import REFIT, Flagged, Repair, checked_threshold, weighted_scores
+from .posterior import A_POSTERIOR, Floats, Posterior, density_of, is_posterior, likelihood_of
+from .repair import Flagged, Repair
 from .tasks import Task, working_on
+from .verdicts import REFIT, checked_threshold, distrusted, weighted_scores
 
 METHOD = "moment_match"
 NOT_MATCHED = "moments not matched"
@@ -76,8 +77,8 @@ def moment_match(
     k_threshold = checked_threshold(k_threshold)
     return Repair(
         verb=METHOD,
-        what="a plo.Posterior",
-        accepts=lambda model: isinstance(model, Posterior),
+        what=A_POSTERIOR,
+        accepts=is_posterior,
         plan=partial(_plan, k_threshold=k_threshold, max_steps=max_steps),
         k_threshold=k_threshold,
         group=group,
@@ -148,17 +149,17 @@ class _Matcher:
         log_lik = likelihood_of(posterior, self.model, row["obs"], flagged.members.to_list())
         values = log_lik.at_draws(posterior)
         r_eff = self._r_eff_if_same_fit(row, values)
-        start = matching.Proposal(
-            (), posterior.theta, self.at_draws, values, smoothed(-values, r_eff)
-        )
+        weights = smoothed(-values, r_eff)
+        start = matching.Proposal((), posterior.theta, self.at_draws, values, weights)
         end = matching.adapt(start, log_density, log_lik, r_eff, self.k_threshold, self.max_steps)
         if not end.maps:
             return pl.DataFrame()
         found = matching.split_estimate(start, end, log_density, r_eff)
-        new = {"pareto_k": end.weights.pareto_k, "outcome": end.weights.outcome, "method": METHOD}
-        scores = weighted_scores([found._asdict() | new | {"r_eff": r_eff, "n_draws": len(values)}])
-        if scores["reliable"].item() and end.falls_short():
-            scores = scores.with_columns(reliable=False, note=pl.lit(NOT_MATCHED))
+        tail = {"pareto_k": end.weights.pareto_k, "outcome": end.weights.outcome}
+        new = {"method": METHOD, "r_eff": r_eff, "n_draws": len(values)}
+        scores = weighted_scores([found._asdict() | tail | new])
+        if end.falls_short():
+            scores = distrusted(scores, pl.col("reliable"), NOT_MATCHED)
         return flagged.replaced(scores)
 
     def _r_eff_if_same_fit(self, row: dict[str, Any], log_lik: Floats) -> float:

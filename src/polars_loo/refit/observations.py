@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from ..data import Data, as_frame
+from ..data import Data, as_frame, with_default_key
 from ..errors import InputError, listed
 from ..schema import PRIVATE, Names, as_obs, col, names
 from ..scores.groups import digest
@@ -21,10 +21,9 @@ class Observations:
 
     @classmethod
     def of(cls, data: Any, obs: Names | None, what: str = "data=") -> "Observations":
-        """The key is `obs=`, else the column `obs`, else the row number from 0."""
-        table, key = as_frame(data, what).lazy().collect(), names(obs) or ["obs"]
-        if key == ["obs"] and "obs" not in table.columns:
-            table = table.with_columns(obs=pl.int_range(pl.len()))
+        table = as_frame(data, what).lazy().collect()
+        if (key := names(obs)) in ([], ["obs"]):
+            table, key = with_default_key(table, None)
         known = Data(table, key, what)
         keys = known.table()["obs"].sort()
         if keys.is_empty() or keys.has_nulls():

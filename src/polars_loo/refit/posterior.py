@@ -11,6 +11,7 @@ from ..errors import InputError, shown
 from ..sources.arrays import MAX_CHAINS
 
 Floats = NDArray[np.float64]
+A_POSTERIOR = "a plo.Posterior"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -69,6 +70,10 @@ class Posterior:
     def theta(self) -> Floats:
         """The draws as rows, chain after chain."""
         return self.draws.reshape(-1, self.draws.shape[2])
+
+
+def is_posterior(model: Any) -> bool:
+    return isinstance(model, Posterior)
 
 
 def _checked_draws(given: Any) -> Floats:

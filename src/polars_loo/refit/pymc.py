@@ -1,24 +1,22 @@
 """A `Posterior` and a `refit` from a PyMC model and its trace."""
 
-import multiprocessing
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import polars as pl
 
 from ..engine.fold import Done, Rules, fold
-from ..errors import InputError, listed, require, shown
+from ..errors import InputError, listed, require
 from ..schema import PRIVATE, Names, names, obs_of
 from ..scores.facts import Facts
-from ..sources import DrawsLike, Request, open_sources
-from ..sources.function import from_function
+from ..sources import Request, open_sources
 from .fits import Refit
 from .posterior import Floats, Posterior
 from .pymc_model import FlatModel, keeps_every_constant, one_at_a_time
+from .pymc_refit import Elements, PymcRefit, group_of
 
 _PROBE_DRAWS = 4
 
@@ -65,7 +63,7 @@ def from_pymc(
     >>> pointwise = plo.reloo(plo.moment_match(plo.loo(trace), posterior), refit)  # doctest: +SKIP
     """
     require("pymc", "pymc")
-    if not hasattr(model, "free_RVs") or (draws := _group(trace, "posterior")) is None:
+    if not hasattr(model, "free_RVs") or (draws := group_of(trace, "posterior")) is None:
         raise InputError(
             "plo.from_pymc takes a pm.Model and then the trace that pm.sample returned, with its "
             f"posterior group. It was given {type(model).__name__} and {type(trace).__name__}."
@@ -75,7 +73,7 @@ def from_pymc(
     theta = flat.unconstrained(draws)
     if stored:
         _check_same_model(flat, theta, stored)
-    elements = _Elements(flat, _positions(trace, stored, var, obs) if stored else None)
+    elements = Elements(flat, _positions(trace, stored, var, obs) if stored else None)
     if obstacle := _obstacle(model, theta):
         refuse = partial(_refuse, obstacle)
         posterior = Posterior(np.nan_to_num(theta, posinf=0, neginf=0), refuse, refuse, True)
@@ -85,13 +83,7 @@ def from_pymc(
     defaults = {"chains": len(theta), "draws": theta.shape[1], "progressbar": False}
     if tune := draws.attrs.get("tuning_steps"):
         defaults["tune"] = int(tune)
-    return FromPymc(posterior, _Refit(elements, defaults | sample, seed))
-
-
-def _group(trace: Any, name: str) -> Any:
-    """A group of a DataTree or of an InferenceData, as a Dataset."""
-    group: Any = getattr(trace, name, None)
-    return group.to_dataset() if hasattr(group, "to_dataset") else group
+    return FromPymc(posterior, PymcRefit(elements, defaults | sample, seed))
 
 
 def _log_likelihood(model: Any, trace: Any, wanted: Sequence[str]) -> dict[str, Any]:
@@ -99,7 +91,7 @@ def _log_likelihood(model: Any, trace: Any, wanted: Sequence[str]) -> dict[str, 
     import pymc as pm
 
     first = {"chain": slice(1), "draw": slice(_PROBE_DRAWS)}
-    observed, stored = [rv.name for rv in model.observed_RVs], _group(trace, "log_likelihood")
+    observed, stored = [rv.name for rv in model.observed_RVs], group_of(trace, "log_likelihood")
     wanted = wanted or (observed if stored is None else list(stored.data_vars))
     if unknown := [name for name in wanted if name not in observed]:
         raise InputError(
@@ -107,13 +99,14 @@ def _log_likelihood(model: Any, trace: Any, wanted: Sequence[str]) -> dict[str, 
             "Choose among those with var=."
         )
     if wanted and (stored is None or not set(wanted) <= set(stored.data_vars)):
-        stored = pm.compute_log_likelihood(
-            trace.isel(**first),
-            var_names=wanted,
-            model=model,
-            extend_inferencedata=False,
-            progressbar=False,
-        )
+        with one_at_a_time:
+            stored = pm.compute_log_likelihood(
+                trace.isel(**first),
+                var_names=wanted,
+                model=model,
+                extend_inferencedata=False,
+                progressbar=False,
+            )
     return {name: stored[name].isel(first).transpose("chain", "draw", ...) for name in wanted}
 
 
@@ -142,7 +135,7 @@ def _positions(
         positions = start + np.arange(array[0, 0].size, dtype=float).reshape(array.shape[2:])
         numbered[name] = array.copy(data=np.broadcast_to(positions, array.shape))
         start += positions.size
-    groups = {name: _group(trace, name) for name in ("observed_data", "constant_data")}
+    groups = {name: group_of(trace, name) for name in ("observed_data", "constant_data")}
     tree = xr.DataTree.from_dict(
         {name: group for name, group in groups.items() if group is not None}
         | {"log_likelihood": xr.Dataset(numbered)}
@@ -166,96 +159,9 @@ def _obstacle(model: Any, theta: Floats) -> str | None:
     if discrete := [rv.name for rv in model.free_RVs if not rv.dtype.startswith("float")]:
         return f"The parameter {listed(discrete)} is discrete. Sum it out of the model"
     if not np.isfinite(theta).all():
-        return (
-            "Some draws lie exactly on a bound of their parameter. Choose a prior that keeps them "
-            "off it"
-        )
+        return "Some draws lie exactly on their parameter's bound. Choose a prior that avoids it"
     return None
 
 
 def _refuse(obstacle: str, *_: Any) -> NoReturn:
     raise InputError(f"{obstacle} for moment matching or bridge sampling, or use plo.reloo.")
-
-
-@dataclass(frozen=True)
-class _Elements:
-    """The elements of the observed variables, by key."""
-
-    flat: FlatModel
-    keys: pl.DataFrame | None
-
-    def table(self) -> pl.DataFrame:
-        if self.keys is None:
-            raise InputError(
-                "The model has no observed variable, so nothing can be left out. Write its "
-                "likelihood with observed=, not as a pm.Potential."
-            )
-        return self.keys.with_row_index("position")
-
-    @cached_property
-    def _index(self) -> dict[Any, int]:
-        return {_hashable(key): at for at, key in enumerate(self.table()["obs"].to_list())}
-
-    def position(self, key: Any) -> int:
-        if (found := self._index.get(_hashable(key))) is None:
-            raise InputError(
-                f"The model has no observation {shown(key)}; its keys are "
-                f"{listed(self.table()['obs'], len(self._index), most=3)}. Give plo.from_pymc the "
-                "same var= and obs= as plo.loo, and use those keys."
-            )
-        return found
-
-    def log_lik(self, theta: Floats, key: Any) -> Floats:
-        return self.flat.log_lik(theta, [self.position(key)])[:, 0]
-
-
-def _hashable(key: Any) -> Any:
-    return frozenset(key.items()) if isinstance(key, dict) else key
-
-
-@dataclass(frozen=True)
-class _Refit:
-    elements: _Elements
-    sample: dict[str, Any]
-    seed: int | None
-
-    def __call__(self, keys: pl.DataFrame) -> DrawsLike:
-        import pymc as pm
-
-        table, flat = self.elements.table(), self.elements.flat
-        obs = keys["obs"] if "obs" in keys and keys["obs"].dtype == pl.Struct else obs_of(keys)
-        positions = np.array(sorted({self.elements.position(key) for key in obs.to_list()}), int)
-        left_out = np.isin(np.arange(table.height), positions)
-        rng = np.random.default_rng(None if self.seed is None else [self.seed, *(positions + 1)])
-        # A daemon, such as a worker of Dask, may not start processes.
-        defaults = {"cores": 1} if multiprocessing.current_process().daemon else {}
-        with one_at_a_time:
-            options = {"random_seed": int(rng.integers(2**30)), **defaults, **self.sample}
-            trace = pm.sample(model=flat.without(left_out), **options)
-        draws = _group(trace, "posterior")
-        # PyMC swallows Ctrl-C, and returns the draws that it has.
-        if any(draws.sizes[axis] < (options[f"{axis}s"] or 0) for axis in ("chain", "draw")):
-            raise KeyboardInterrupt
-        theta = flat.unconstrained(draws)
-        rows = theta.reshape(-1, theta.shape[2])
-        self._check_no_bound_stayed(rows, left_out)
-        log_lik = flat.log_lik(rows).reshape(*theta.shape[:2], -1)
-        return from_function(
-            _columns, table.rename({"position": PRIVATE}), log_lik, dims=("chain", "draw", "obs")
-        )
-
-    def _check_no_bound_stayed(self, theta: Floats, left_out: Any) -> None:
-        """A term of −inf cannot be cancelled: look for one just beyond the draws."""
-        with np.errstate(all="ignore"):
-            beyond = self.elements.flat.log_lik(theta + (theta - theta.mean(axis=0)) / 2)
-        possible = np.isfinite(beyond[:, ~left_out]).all(axis=1)
-        if len(bounding := np.flatnonzero(np.isneginf(beyond[possible]).any(axis=0))):
-            raise InputError(
-                f"Observation {listed(self.elements.table()['obs'][bounding])} is impossible under "
-                "some parameters that the other observations allow, so cancelling its term does "
-                "not leave it out. Write a refit that drops it from the data."
-            )
-
-
-def _columns(rows: pl.DataFrame, log_lik: Floats) -> Floats:
-    return log_lik[..., rows[PRIVATE].to_numpy()]

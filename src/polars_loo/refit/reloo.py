@@ -12,11 +12,11 @@ from ..errors import shown
 from ..schema import Names
 from ..sources import ReadOptions, Request
 from .fits import A_REFIT, Refit, Refitter
+from .leaks import partners, summarised
 from .observations import Observations
-from .repair import REFIT, Flagged, Repair, checked_threshold
+from .repair import Flagged, Repair
 from .tasks import Task
-
-NOT_LEFT_OUT = "refit as good as full fit"
+from .verdicts import NOT_LEFT_OUT, REFIT, checked_threshold, distrusted
 
 
 def reloo(
@@ -52,8 +52,8 @@ def reloo(
     -------
     DataFrame or LazyFrame
         The table, with `pareto_k_original`. A repaired row has the `method` `"refit"` and no
-        `pareto_k`; it stays unreliable if its `mcse` is above 0.5. After a failure or Ctrl-C, the
-        exception's `partial` is the table as far as repaired.
+        `pareto_k`; it stays unreliable if its `mcse` is above 0.5, or if `refit` seems to ignore
+        its keys. After a failure or Ctrl-C, the exception's `partial` is the table so far.
 
     References
     ----------
@@ -89,17 +89,20 @@ def _plan(
     model: str, refit: Refit, observations: Observations, flagged: list[Flagged], request: Request
 ) -> Iterator[Task]:
     refitter = Refitter(model, refit, observations, request)
-    for one in flagged:
+    pairs = partners([one.members for one in flagged])
+    for one, (pair, partner) in zip(flagged, pairs, strict=True):
         place = f"refitting model {model!r} without observation {shown(one.row['obs'])}"
-        yield Task(place, partial(_repair, refitter, one))
+        yield Task(place, partial(_repair, refitter, one, pair, partner))
 
 
-def _repair(refitter: Refitter, flagged: Flagged) -> pl.DataFrame:
-    with refitter.without(flagged.members) as fit:
+def _repair(
+    refitter: Refitter, flagged: Flagged, pair: int, partner: pl.Series | None
+) -> pl.DataFrame:
+    with refitter.without(flagged.members, partner) as fit:
         scores = fit.scores(REFIT, labels=pl.zeros(len(flagged.members), eager=True))
     if _as_good_as_full_fit(flagged.row, scores.row(0, named=True)):
-        scores = scores.with_columns(reliable=False, note=pl.lit(NOT_LEFT_OUT))
-    return flagged.replaced(scores)
+        scores = distrusted(scores, pl.lit(True), NOT_LEFT_OUT)
+    return flagged.replaced(scores).with_columns(summarised(fit.contrast, refitter.model, pair))
 
 
 def _as_good_as_full_fit(old: dict[str, Any], new: dict[str, Any]) -> bool:

@@ -1,11 +1,9 @@
 """What the two repairs share: finding the flagged rows, and putting new ones in their place."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
-from numbers import Real
 from typing import Any
 
 import polars as pl
@@ -13,19 +11,15 @@ import polars as pl
 from ..comparison.flags import unreliable
 from ..comparison.inputs import as_pointwise
 from ..data import as_key_type
-from ..engine.lazy import deferred
+from ..engine.lazy import eager_or_deferred
 from ..errors import InputError, listed
 from ..schema import LOO, POINTWISE, PRIVATE, Names, common_key_type
 from ..scores.jacobian import LOG_JACOBIAN
-from ..scores.kfold import HIGH_MCSE, MAX_MCSE
-from ..scores.reliability import Unreliable, verdict, verdict_columns
 from ..sources import is_lazy
+from .leaks import flag_leaks
 from .observations import Observations, group_target
 from .tasks import Task, by_model, run_tasks
-
-ORIGINAL_K = "pareto_k_original"
-REFIT = "refit"
-"""The `method` of a row that was scored by a fit of its own."""
+from .verdicts import ORIGINAL_K, warn_of_unreliable
 
 _REPLACED = [name for name in POINTWISE if name not in ("lpd", "p_eff", "target")]
 
@@ -49,44 +43,21 @@ Planner = Callable[[str, Any, Observations, list[Flagged]], Iterable[Task]]
 """Makes the tasks for a model's name, the user's model, its observations and its flagged rows."""
 
 
-def checked_threshold(k_threshold: Any) -> float | None:
-    if k_threshold is not None and (not isinstance(k_threshold, Real) or math.isnan(k_threshold)):
-        raise InputError(f"k_threshold={k_threshold!r}: give a number, such as 0.7, or None.")
-    return None if k_threshold is None else float(k_threshold)
-
-
-def weighted_scores(rows: list[dict[str, Any]]) -> pl.DataFrame:
-    """Pointwise columns for importance-sampling estimates, each with its k and PSIS `outcome`."""
-    table = pl.DataFrame(rows)
-    codes = verdict(table["pareto_k"].to_numpy(), table["outcome"].to_numpy(), table["n_draws"][0])
-    absent = {name: None for name in POINTWISE if name not in table.columns}
-    table = table.with_columns(**absent, verdict=codes).with_columns(**verdict_columns())
-    noisy = pl.col("reliable") & (pl.col("mcse") > MAX_MCSE)
-    return table.fill_nan(None).with_columns(
-        reliable=pl.col("reliable") & ~noisy,
-        note=pl.when(noisy).then(pl.lit(HIGH_MCSE)).otherwise("note"),
-    )
-
-
-def warn_of_unreliable(table: pl.DataFrame) -> pl.DataFrame:
-    flagged = Unreliable()
-    flagged.add(table)
-    flagged.warn()
-    return table
-
-
 class _Memory:
     """A lazy result keeps its finished repairs, so that collecting it again repeats none."""
 
     def __init__(self) -> None:
-        self._table, self._parts = pl.DataFrame(), list[pl.DataFrame]()
+        # Repairs go by position, so threads must never see them apart from their table.
+        self._last = pl.DataFrame(), list[pl.DataFrame]()
 
     def recall(self, table: pl.DataFrame) -> list[pl.DataFrame]:
-        return self._parts if table.equals(self._table) else []
+        known, parts = self._last
+        return parts if table.equals(known) else []
 
     def merge(self, table: pl.DataFrame, parts: list[pl.DataFrame]) -> pl.DataFrame:
-        self._table, self._parts = table, [part for part in parts if part.height]
-        return _merged(table, self._parts) if self._parts else table
+        parts = [part for part in parts if part.height]
+        self._last = table, parts
+        return _merged(table, parts) if parts else table
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,7 +88,7 @@ class Repair:
             )
         frame, memory = _completed(frame), _Memory()
 
-        def repaired(_: pl.Expr | None = None) -> Iterator[pl.DataFrame]:
+        def repaired(_: pl.Expr | None) -> Iterator[pl.DataFrame]:
             table = frame.collect()
             earlier = memory.recall(table)
             done = [part[PRIVATE].item() for part in earlier]
@@ -131,9 +102,8 @@ class Repair:
             )
             yield warn_of_unreliable(result)
 
-        if is_lazy(pointwise):
-            return deferred(self.verb, frame.collect_schema(), repaired)
-        return next(repaired())
+        schema = frame.collect_schema()
+        return eager_or_deferred(self.verb, schema, repaired, lazy=is_lazy(pointwise))
 
     def _tasks(self, table: pl.DataFrame, given: Any, done: list[int]) -> Iterator[Task]:
         if table.is_empty():
@@ -154,9 +124,8 @@ class Repair:
         for name, model in models.items():
             rows = numbered.filter(pl.col("model") == name)
             observations, units = self._observations(name, rows)
-            if flagged := self._flagged(
-                rows.remove(pl.col(PRIVATE).is_in(done)), observations, units
-            ):
+            unfinished = rows.remove(pl.col(PRIVATE).is_in(done))
+            if flagged := self._flagged(unfinished, observations, units):
                 yield from self.plan(name, model, observations, flagged)
 
     def _observations(self, model: str, rows: pl.DataFrame) -> tuple[Observations, pl.Series]:
@@ -200,10 +169,10 @@ class Repair:
 
 def _key_name(rows: pl.DataFrame) -> str:
     """A key of another name stands just after `obs`."""
-    beside = rows.to_series(rows.get_column_index("obs") + 1) if rows.columns[-1] != "obs" else None
-    if beside is None or beside.name in (*POINTWISE, "model", "y"):
-        return "obs"
-    return beside.name if beside.equals(rows["obs"]) else "obs"
+    for name in rows.columns[rows.get_column_index("obs") + 1 :][:1]:
+        if name not in (*POINTWISE, "model", "y") and rows[name].equals(rows["obs"]):
+            return name
+    return "obs"
 
 
 def _adjustment(table: pl.DataFrame) -> pl.Expr:
@@ -224,7 +193,7 @@ def _completed(frame: pl.LazyFrame) -> pl.LazyFrame:
 
 def _merged(table: pl.DataFrame, parts: list[pl.DataFrame]) -> pl.DataFrame:
     positions = pl.int_range(table.height, eager=True).to_frame(PRIVATE)
-    new = pl.concat(parts, how="vertical_relaxed")
+    new = flag_leaks(pl.concat(parts, how="vertical_relaxed"))
     new = positions.join(new, on=PRIVATE, how="left", maintain_order="left")
     changed = pl.when(new["method"].is_not_null())
     values = {name: pl.lit(new[name].cast(POINTWISE[name])) for name in _REPLACED}

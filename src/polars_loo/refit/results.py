@@ -12,6 +12,7 @@ from ..errors import InputError, listed
 from ..schema import POINTWISE, col, stack_models
 from ..scores.pointwise import with_key_columns
 from .fits import Fit
+from .leaks import flag_leaks
 from .observations import Observations
 
 
@@ -86,7 +87,7 @@ def assembled(
     covariates: Observations | None,
 ) -> pl.DataFrame:
     """Rows in the order of the models and of `units`, with key columns and covariates."""
-    table = stack_models(parts)
+    table = flag_leaks(stack_models(parts))
     position, _ = Data(units.to_frame("obs"), ["obs"]).find(table["obs"])
     table = table.sort(pl.col("model").cast(pl.Enum(models)), pl.Series(position))
     table = with_key_columns(table, key)

@@ -7,12 +7,13 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
 
 from ..config import Settings, settings, using
+from ..engine.threads import check_executor, worker_settings
 from ..errors import InputError, listed
 from ..interrupts import check_wanted
 from ..progress import progress
@@ -81,11 +82,7 @@ def run_tasks(
     After a failure or Ctrl-C, the finished rows are assembled into the exception's `partial`.
     `advice` says how to go on from there, and `earlier` are rows that were finished before.
     """
-    if executor is not None and not hasattr(executor, "submit"):
-        raise InputError(
-            f"executor= takes a concurrent.futures.Executor, such as a ProcessPoolExecutor, and "
-            f"{type(executor).__name__} has no submit method."
-        )
+    check_executor(executor)
     waiting, parts = deque(tasks), list(earlier)
     try:
         with progress(description, len(waiting) if total is None else total) as advance:
@@ -93,7 +90,8 @@ def run_tasks(
             def keep(result: pl.DataFrame | Step) -> None:
                 step = result if isinstance(result, Step) else Step(result, 1)
                 parts.append(step.rows)
-                waiting.extendleft([step.next] if step.next else [])
+                if step.next:
+                    waiting.appendleft(step.next)
                 advance(step.size)
 
             if executor is None:
@@ -123,7 +121,7 @@ def _run_on(
     executor: Executor, waiting: deque[Task], keep: Callable[[Any], None], tick: Callable[[], None]
 ) -> None:
     """After a failure nothing new starts, but what is running is waited for. Ctrl-C ends that."""
-    remote = replace(settings(), threads=settings().threads or 1, progress=False)
+    remote = worker_settings()
     running: dict[Any, Task] = {}
     finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
     failures: list[Exception] = []
