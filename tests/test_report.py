@@ -1,6 +1,8 @@
 import html
 import json
 import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations
 
 import numpy as np
@@ -8,6 +10,7 @@ import polars as pl
 import pytest
 
 import polars_loo as plo
+from polars_loo.display.cells import fixed
 
 
 def scores(n_obs, shifts, *, noise=0.1, **columns):
@@ -69,6 +72,57 @@ def test_a_warning_of_the_comparison_reaches_author_and_reader(page):
     with pytest.warns(plo.ComparisonWarning) as caught:
         text = page(scores(200, [0, -1], target=target))
     assert len(caught) == 1 and "cross-validated differently" in finding(text)
+
+
+def test_reports_on_threads_keep_their_warnings_apart(tmp_path):
+    target = pl.when(pl.col("model") == "m0").then(pl.lit("loo")).otherwise(pl.lit("kfold(5)"))
+    plain, mixed = scores(200, [0, -1]), scores(200, [0, -1], target=target)
+
+    def is_cautioned(number):
+        path = plo.report([plain, mixed][number % 2], tmp_path / f"{number}.html")
+        return "cross-validated differently" in finding(path.read_text(encoding="utf-8"))
+
+    def keep_warning():
+        while not done.is_set():
+            plo.compare(mixed, weights=None)
+
+    done = threading.Event()
+    with pytest.warns(plo.ComparisonWarning), ThreadPoolExecutor(4) as pool:
+        pool.submit(keep_warning)
+        try:
+            assert list(pool.map(is_cautioned, range(6))) == [False, True] * 3
+        finally:
+            done.set()
+
+
+def subsampled():
+    return plo.loo_subsample(plo.example("sleepstudy", models=["M_1", "M_1t", "M_2t"]), n=50)
+
+
+def ruled_out():
+    impossible = (pl.col("obs") == 3) & (pl.col("model") != "m0")
+    return scores(200, [0, -1, -2]).with_columns(
+        elpd=pl.when(impossible).then(-np.inf).otherwise("elpd")
+    )
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: scores(200, [0, -0.01, -1]).sample(fraction=1, shuffle=True, seed=0),
+        lambda: scores(1, [0, -1, -2]),
+        ruled_out,
+        subsampled,
+    ],
+)
+def test_the_totals_of_every_pair_are_those_of_compare(page, make):
+    table = make()
+    pairs = pair_data(page(table))
+    models = [model["name"] for model in pairs["models"]]
+    for (a, better), (b, worse) in combinations(enumerate(models), 2):
+        row = plo.compare(table, baseline=better).filter(model=worse).row(0, named=True)
+        expected = [fixed(-row["elpd_diff"]), fixed(row["se_diff"]), row["diag_diff"] or ""]
+        assert pairs["totals"][a][b - a - 1] == expected
 
 
 def test_checks_appear_only_with_their_inputs_and_feed_the_finding(page):

@@ -41,8 +41,13 @@ class Observations:
     def columns(self) -> set[str]:
         return set(self.frame.collect_schema())
 
+    def pointwise(self) -> pl.LazyFrame:
+        """Verbs take this table as they take a store: at once, and on the caller's thread."""
+        return self.frame
+
     def of(self, *models: str) -> pl.LazyFrame:
-        return self.frame.filter(pl.col("model").is_in(list(models)))
+        model = pl.col("model")
+        return self.frame.filter(model == models[0] if len(models) == 1 else model.is_in(models))
 
     def chosen(self, models: Names | None) -> list[str]:
         return choose(self.models, models, "models")

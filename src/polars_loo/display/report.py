@@ -1,8 +1,8 @@
 """The report: one HTML file that works offline."""
 
 import os
+import threading
 import warnings
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,18 +17,21 @@ from ..errors import ComparisonWarning, InputError, require
 from ..scratch import reporting_full_disk
 from . import cells, finding, sections
 from .explorer import explorer
-from .observations import FOR_COMPARING, observations, rereadable
+from .observations import FOR_COMPARING, Observations, observations, rereadable
 from .tables import rounded
+
+# Python has one hook for the warnings of all threads.
+_catching_warnings = threading.Lock()
 
 
 def report(
     pointwise: Any,
     path: str | os.PathLike[str],
     *,
+    baseline: str | None = None,
     data: Any = None,
     predictions: Any = None,
     posterior: Any = None,
-    baseline: str | None = None,
     title: str = "Model comparison",
 ) -> Path:
     """Write a comparison as one HTML file, to pass on. It needs no network to open.
@@ -42,14 +45,14 @@ def report(
         A pointwise table, or a dict of them.
     path
         The file to write. One that exists is replaced.
+    baseline
+        The model that differences are taken from. Default: the best.
     data
         One row per observation. Its columns are written into the page, to search and plot against.
     predictions
         The result of `predict`. Adds calibration.
     posterior
         Parameter draws, as for `convergence`. Adds convergence.
-    baseline
-        The model that differences are taken from. Default: the best.
     title
         The page's heading.
 
@@ -70,14 +73,13 @@ def report(
     vega = require("vl_convert", "plot").javascript_bundle()
     pointwise, predictions = rereadable(pointwise), rereadable(predictions)
     carried = sections.carried_columns(as_pointwise(pointwise, "report", ["elpd"]))
-    with observations(
-        pointwise, "report", ["elpd"], [*FOR_COMPARING, *carried], data=data
-    ) as table:
-        comparison, cautions = _compared(table.frame, baseline)
+    optional = [*FOR_COMPARING, *carried]
+    with observations(pointwise, "report", ["elpd"], optional, data=data) as table:
+        comparison, cautions = _compared(table, baseline)
         ranking = comparison["model"].to_list()
-        with warnings.catch_warnings(action="ignore", category=ComparisonWarning):
-            trust = sensitivity(table.of(*ranking[:2])).collect()
-            pairs = explorer(table, ranking, baseline, carried)
+        # Without `target`, the comparison's warning is not repeated.
+        trust = sensitivity(table.of(*ranking[:2]).drop("target", strict=False)).collect()
+        pairs = explorer(table, ranking, baseline, carried)
         figures = sections.comparison_figures(table, comparison)
     calibration = None if predictions is None else sections.calibration(predictions, ranking)
     convergence = None if posterior is None else sections.convergence(posterior)
@@ -110,13 +112,23 @@ def _checked(path: Any) -> Path:
     return target
 
 
-def _compared(pointwise: pl.LazyFrame, baseline: str | None) -> tuple[pl.DataFrame, list[str]]:
+def _compared(table: Observations, baseline: str | None) -> tuple[pl.DataFrame, list[str]]:
     """The comparison, and its warnings: the page's readers need them as much as its author."""
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        comparison = compare(pointwise, baseline=baseline).collect()
-    for warning in caught:
-        warnings.warn(warning.message, stacklevel=3)
-    return comparison, [str(w.message) for w in caught if w.category is ComparisonWarning]
+    caught: list[Warning | str] = []
+    author = threading.get_ident()
+
+    def catch(message: Warning | str, *details: Any) -> None:
+        if threading.get_ident() == author:
+            caught.append(message)
+        else:
+            show(message, *details)
+
+    with _catching_warnings, warnings.catch_warnings(action="always", category=ComparisonWarning):
+        show, warnings.showwarning = warnings.showwarning, catch  # type: ignore[assignment]
+        comparison = compare(table, baseline=baseline)
+    for message in caught:
+        warnings.warn(message, stacklevel=3)
+    return comparison, [str(one) for one in caught if isinstance(one, ComparisonWarning)]
 
 
 def _render(**context: Any) -> str:
@@ -127,11 +139,7 @@ def _render(**context: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    compact: Mapping[str, Any] = {
-        "separators": (",", ":"),
-        "allow_nan": False,
-        "ensure_ascii": False,
-    }
+    compact = {"separators": (",", ":"), "allow_nan": False, "ensure_ascii": False}
     environment.policies["json.dumps_kwargs"] = compact
     environment.filters["true_minus"] = cells.true_minus
     return environment.get_template("report.html").render(context)
