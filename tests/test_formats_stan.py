@@ -121,11 +121,33 @@ def test_quantities_of_different_fits_are_refused():
 def test_the_fit_of_generated_quantities_is_found_after_a_move(tmp_path):
     old = "fitted_params = warmup_thin_1.csv"
     path = edited(tmp_path, "gq_warmup_1.csv", old, r"fitted_params = C:\runs\warmup_thin_1.csv")
-    with pytest.warns(UserWarning, match="saved its warm-up"):
-        assert plo.loo(path)["n_draws"][0] == 276
+    with pytest.raises(plo.InputError, match=r"line 8: .* not found.* warm-up"):
+        plo.loo(path)
     fit = gzip.compress((STAN / "warmup_thin_1.csv").read_bytes())
     (tmp_path / "warmup_thin_1.csv.gz").write_bytes(fit)
     assert_same(plo.loo(path), plo.loo(STAN / "gq_warmup_1.csv"))
+
+
+def test_quantities_are_taken_whole_once_they_name_no_fit(tmp_path):
+    path = edited(tmp_path, "gq_1.csv", "#     fitted_params = plain_1.csv\n", "")
+    assert_same(plo.loo(path), plo.loo(STAN / "gq_1.csv"))
+
+
+@pytest.mark.parametrize("parameters", ["0.5,", "0.5,-1.5,2.5,"])
+def test_quantities_of_one_process_follow_parameters_without_names(parameters, tmp_path):
+    shutil.copy(STAN / "warmup_thin_1.csv", tmp_path / "fit_1.csv")
+    for chain in 1, 2:
+        text = (STAN / f"gq_warmup_{chain}.csv").read_text().replace("# id = 2", "# id = 1")
+        text = re.sub("fitted_params = .*\n.*", "fitted_params = fit.csv\n# num_chains = 2", text)
+        text = re.sub(r"(?m)^[-\d].*", lambda row: (parameters + row[0]).replace(",", ", "), text)
+        (tmp_path / f"gq_{chain}.csv").write_text(re.sub("seed = .*", "seed = 1", text))
+    assert_same(plo.loo(tmp_path / "gq_*.csv"), plo.loo(STAN / "gq_warmup_*.csv"))
+
+
+def test_quantities_are_not_taken_for_their_own_fit(tmp_path):
+    shutil.copy(STAN / "gq_warmup_1.csv", tmp_path / "warmup_thin_1.csv")
+    with pytest.raises(plo.InputError, match="not found"):
+        plo.loo(shutil.copy(STAN / "gq_warmup_1.csv", tmp_path))
 
 
 def test_quantities_that_already_lack_the_warm_up(tmp_path):
@@ -148,8 +170,19 @@ def test_other_methods(tmp_path):
     names, rows = ["lp__", "log_lik.1"], [[0.0, -9.0], [0.0, -1.0], [0.0, -2.0]]
     path = write_chain(tmp_path / "a.csv", rows, names, method="variational", output_samples=2)
     assert plo.scan(path).collect()["log_lik"].to_list() == [-1, -2]
+    with pytest.raises(plo.InputError, match="truncated, after 3 whole draws of 4"):
+        plo.loo(write_chain(path, rows, names, method="laplace", draws=4))
     with pytest.raises(plo.InputError, match="optimization"):
         plo.loo(write_chain(path, rows, names, method="optimize"))
+
+
+def test_pathfinder_is_whole_if_it_gives_its_time(tmp_path):
+    settings = {"method": "pathfinder", "stan_version_minor": 39}
+    path = write_chain(tmp_path / "a.csv", [[-1.0], [-2.0]], ["log_lik.1"], **settings)
+    assert plo.scan(path).collect().height == 2
+    path.write_text(path.read_text().partition("#  Elapsed")[0])
+    with pytest.raises(plo.InputError, match="truncated, after 2 whole draws"):
+        plo.loo(path)
 
 
 def test_a_missing_or_summed_log_likelihood(tmp_path):

@@ -104,6 +104,29 @@ def test_one_variable_below_another(carrier, tmp_path):
             assert read["parameter"].unique().to_list() == expected
 
 
+@pytest.mark.parametrize("carrier", ["frame", "csv", "duckdb"])
+@pytest.mark.parametrize(
+    ("key", "value", "options"),
+    [
+        ("obs", "value", {}),
+        ("name", "value", {}),
+        ("obs", "x", {"var": "x"}),
+        ("i", "x", {"obs": "i", "var": "x"}),
+    ],
+)
+def test_a_long_table_of_parameters_may_have_any_key(carrier, key, value, options, tmp_path):
+    table = long_table(ARRAY, value).with_columns(obs=pl.format("p{}", "obs"))
+    read = plo.convergence(CARRIERS[carrier](table.rename({"obs": key}), tmp_path), **options)
+    assert_same(read, plo.convergence(table.rename({"obs": "parameter", value: "value"})))
+
+
+def test_a_key_is_not_taken_for_a_parameter():
+    table = long_table(ARRAY, "value")
+    assert plo.convergence(table)["rhat"].equals(plo.convergence(ARRAY)["rhat"])
+    with pytest.raises(plo.InputError, match=r"no column 'value'.* var="):
+        plo.convergence(long_table(ARRAY))
+
+
 @pytest.mark.parametrize("carrier", ["frame", "csv"])
 def test_several_variables_are_separate_observations(carrier, tmp_path):
     expected = [*plo.loo(ARRAY)["elpd"], *plo.loo(2 * ARRAY)["elpd"]]

@@ -9,6 +9,7 @@ import pytest
 from support import DATA, assert_same, long_table, normal_log_lik
 
 import polars_loo as plo
+from polars_loo.sources.plain import read_table
 
 FORMATS = DATA / "formats"
 ARRAY = normal_log_lik(n_obs=5, n_draws=30, n_chains=2)
@@ -108,6 +109,49 @@ def test_a_wide_file_without_its_last_line_end(tmp_path):
     with pytest.warns(UserWarning, match="line 401 has no line end"):
         assert plo.loo(path)["n_draws"][0] == 400
     assert plo.loo(path, on_truncated="keep")["n_draws"][0] == 399
+
+
+BY_DRAW = long_table(ARRAY).sort("chain", "draw", "obs")
+LAYOUTS = {
+    "long": BY_DRAW,
+    "wide": BY_DRAW.with_columns(obs=pl.format("log_lik[{}]", "obs")).pivot(
+        "obs", values="log_lik"
+    ),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_cut_between_rows_shows_in_the_chains(layout, tmp_path):
+    cut = LAYOUTS[layout].filter((pl.col("chain") == 0) | (pl.col("draw") < 20))
+    one_file = saved(tmp_path, cut.write_csv())
+    by_chain = [
+        saved(tmp_path, rows.write_csv(), f"{i}.csv") for (i,), rows in cut.group_by("chain")
+    ]
+    for files in one_file, by_chain:
+        with pytest.raises(plo.InputError, match="chain 1 has 20 draws and chain 0 has 30"):
+            plo.loo(files)
+        assert_same(plo.loo(files, on_truncated="keep"), plo.loo(cut))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_models_in_one_file_may_have_other_chains(layout, tmp_path):
+    table = LAYOUTS[layout]
+    shorter = table.filter(pl.col("chain") == 0, pl.col("draw") < 20)
+    both = pl.concat(t.with_columns(model=pl.lit(m)) for m, t in {"a": table, "b": shorter}.items())
+    assert_same(plo.loo(saved(tmp_path, both.write_csv())), plo.loo(both))
+
+
+def test_a_missing_row_is_not_blamed_on_the_chains(tmp_path):
+    with pytest.raises(plo.InputError, match="observation 4 is missing chain 1, draw 29"):
+        plo.loo(saved(tmp_path, BY_DRAW[:-1].write_csv()))
+
+
+@pytest.mark.parametrize("units", ["-,ms,", ",(ms),text"])
+def test_a_row_of_units_in_the_data_is_named(units, tmp_path):
+    rows = "1,250.8,a\n2,NA,b\n3,321.4,c\n"
+    with pytest.raises(plo.InputError, match=r"fit.csv', line 2 holds no numbers.* units"):
+        read_table(saved(tmp_path, f"obs,y,group\n{units}\n{rows}"))
+    assert read_table(saved(tmp_path, f"obs,y,group\nx,1.5,a\n{rows}"))["obs"][0] == "x"
 
 
 @pytest.mark.parametrize(

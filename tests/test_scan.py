@@ -1,6 +1,7 @@
 """`scan` and `convert`."""
 
 import errno
+import gc
 
 import numpy as np
 import polars as pl
@@ -38,6 +39,32 @@ def test_scan_reads_nothing_until_collected():
     assert not calls
     assert scanned.collect().height == 2 * ARRAY.size
     assert calls
+
+
+@pytest.mark.parametrize("budget", ["64kB", "1GB"])
+def test_the_scan_of_a_stream_can_be_collected_again(budget, tmp_path):
+    table = two_models()
+    with plo.Config(memory_budget=budget, spill_dir=tmp_path):
+        scanned = plo.scan(table.to_arrow().to_reader(max_chunksize=100))
+        assert scanned.head(3).collect().height == 3
+        for _ in range(2):
+            assert_same(scanned, table, check_column_order=False, check_row_order=False)
+    del scanned
+    gc.collect()
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_stream_that_failed_does_not_come_back_empty():
+    scanned = plo.scan(long_table(ARRAY).with_columns(pl.col("obs").shift()).to_arrow().to_reader())
+    for message in "is null", "broke off":
+        with pytest.raises(plo.InputError, match=message):
+            scanned.collect()
+
+
+def test_draws_numbered_by_categories_are_scanned_as_numbers():
+    table = long_table(ARRAY)
+    as_text = table.with_columns(pl.col("draw").cast(pl.String).cast(pl.Categorical))
+    assert_same(plo.scan(as_text), plo.scan(table))
 
 
 def test_scan_of_models_whose_keys_have_different_names():

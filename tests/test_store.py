@@ -89,6 +89,15 @@ def test_any_name_is_safe(store, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["store"]
 
 
+def test_a_name_that_is_not_unicode_is_refused(store):
+    store.add("a", DRAWS["a"])
+    name = b"caf\xe9".decode(errors="surrogateescape")
+    assert name not in store
+    for call in lambda: store.add(name, DRAWS["b"]), lambda: store.remove(name):
+        with pytest.raises(plo.InputError, match=r"caf\\udce9"):
+            call()
+
+
 def test_finished_tables_keep_their_own_columns(store):
     store.add("a", SCORES.filter(model="a").with_columns(extra=pl.lit([1, 2])))
     store.add("b", SCORES.filter(model="b").select(pl.col("obs").cast(pl.Int32), "elpd"))

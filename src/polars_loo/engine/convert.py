@@ -16,11 +16,12 @@ from ..schema import DEFAULT_MODEL
 from ..scratch import reporting_full_disk
 from ..sources import Block, DrawsLike, ReadOptions, Source
 from ..sources.columns import DRAW_LABELS
+from ..sources.kinds import Kind, open_variable
 from ..sources.packed import describe
 from ..sources.paths import files_among
 from .fold import Done, Rules, fold
 from .runs import NotWhole
-from .scan import Kind, Shared, open_variable
+from .scan import Describer, Shared
 
 _PARQUET, _IPC = (".parquet", ".pq"), (".arrow", ".ipc", ".feather")
 
@@ -73,15 +74,15 @@ def convert(
         raise InputError(f"{str(target)!r} is also what is being converted. Choose another name.")
     sources = open_variable(source, kind, read, optional=("y_rep", "y_mean"))
     drop_nan = read.get("on_nan") == "drop"
-    write = partial(_write, rules=Rules(drop_nan=drop_nan, unchecked=not drop_nan))
+    rules = Rules(drop_nan=drop_nan, unchecked=not drop_nan)
     try:
         with _replacing(target) as draft:
             try:
-                write(sources, draft)
+                _write(sources, draft, rules)
             except _StartAgain:
                 for member in sources:
                     member.by_observation = False
-                write(sources, draft)
+                _write(sources, draft, rules)
     finally:
         for member in sources:
             member.close()
@@ -109,7 +110,7 @@ def _replacing(target: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
-def _write(sources: Sequence[Source], path: Path, *, rules: Rules) -> None:
+def _write(sources: Sequence[Source], path: Path, rules: Rules) -> None:
     shared = Shared(sources)
     # Without the column, the file is a model that takes its name from wherever it is used.
     named = [source.model for source in sources] != [DEFAULT_MODEL]
@@ -118,8 +119,8 @@ def _write(sources: Sequence[Source], path: Path, *, rules: Rules) -> None:
     empty = pl.DataFrame(schema={"model": pl.String, **columns} if named else columns)
     described = lru_cache(maxsize=8)(describe)
 
-    def rows(source: Source, block: Block) -> pl.DataFrame:
-        return shared.describe(source, block.model, block.keys).with_columns(
+    def rows(describer: Describer, block: Block) -> pl.DataFrame:
+        return describer(block.model, block.keys).with_columns(
             *(pl.Series(name, block.values[name]).arr.to_list() for name in shared.variables),
             pl.lit(described(block.draws)).alias(DRAW_LABELS),
             pl.lit(block.model).alias("model"),
@@ -127,7 +128,7 @@ def _write(sources: Sequence[Source], path: Path, *, rules: Rules) -> None:
 
     with closing(_writer(path, empty)) as writer:
         for source in sources:
-            gather = partial(_append, writer=writer, rows=partial(rows, source))
+            gather = partial(_append, writer=writer, rows=partial(rows, shared.describer(source)))
             fold(source, lambda block: block, gather, rules)
 
 

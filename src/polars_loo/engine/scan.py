@@ -1,78 +1,32 @@
 """Any source as a long table."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from functools import cache, partial
 from operator import call
-from typing import Any, Literal, TypeAlias, Unpack
+from typing import Unpack
 
 import numpy as np
 import polars as pl
 
 from ..data import Data
-from ..errors import InputError, check_choice
-from ..schema import cast_key, col, common_key_type, key_parts, names, obs_of
-from ..sources import (
-    PARAMETERS,
-    Block,
-    BlockSource,
-    DrawsLike,
-    Grid,
-    ReadOptions,
-    Request,
-    Source,
-    Table,
-    open_sources,
-)
-from ..sources.columns import SPELLINGS, folded, unknown_columns
-from ..sources.lists import Lists
+from ..errors import InputError
+from ..schema import cast_key, col, common_key_type, key_parts, obs_of
+from ..scratch import stage
+from ..sources import Block, BlockSource, DrawsLike, Grid, ReadOptions, Source, Table
+from ..sources.batches import read_batches
+from ..sources.columns import unknown_columns
+from ..sources.kinds import Kind, open_variable
 from .lazy import conditions_on, deferred
 from .threads import threaded_map
 
-Kind: TypeAlias = Literal["log_lik", "y_rep", "y_mean", "parameters"]
-_ROLES = {"log_lik": "log_lik", "y_rep": "y_rep", "y_mean": "y_mean", "parameters": PARAMETERS}
+# A row takes several times the room of its value, so a block is cut into frames.
+_ROWS_PER_FRAME = 2**19
 
-
-def open_variable(
-    source: DrawsLike, kind: Kind | None, read: ReadOptions, *, optional: tuple[str, ...] = ()
-) -> list[Source]:
-    """Open what `kind` and `var=` ask for; the `optional` variables come with a log-likelihood."""
-
-    def opened(role: str, options: Any = read) -> list[Source]:
-        return open_sources(
-            source, Request(options, (role,), optional if role == "log_lik" else ())
-        )
-
-    wanted = names(read.get("var"))
-    if kind is not None:
-        check_choice("kind", kind, _ROLES)
-        return opened(_ROLES[kind])
-    if wanted and set(wanted) <= {"log_lik", "y_rep", "y_mean"}:
-        options = {name: value for name, value in read.items() if name != "var"}
-        return open_sources(source, Request(options, tuple(dict.fromkeys(wanted))))
-    for role in "log_lik", "y_rep", "y_mean":
-        if all(any(word in folded(name) for word in SPELLINGS[role]) for name in wanted):
-            return opened(role)
-    parameters = None
-    if _may_be_read_twice(source):
-        with suppress(InputError):
-            parameters = opened(PARAMETERS)
-    if parameters is None:
-        return opened("log_lik")  # PyMC names a log-likelihood after its response.
-    if not any(map(_is_long, parameters)):
-        with suppress(InputError):  # The values of a long table, whatever they are called.
-            if all(map(_is_long, sources := opened("log_lik"))):
-                return sources
-    return parameters
-
-
-def _is_long(source: Source) -> bool:
-    """A table of two parameters would pass for one too, with the other as its key."""
-    return isinstance(source, Table | Lists) and not any(t.is_float() for t in source.key.values())
-
-
-def _may_be_read_twice(source: DrawsLike) -> bool:
-    members = source.values() if isinstance(source, dict) else [source]
-    return not any(hasattr(member, "read_next_batch") for member in members)
+Describer = Callable[[str, pl.DataFrame], pl.DataFrame]
+"""Gives the key columns and `y` for some keys of a model."""
 
 
 class Shared:
@@ -91,31 +45,35 @@ class Shared:
         self._keep_obs = len(self._parts) != 1
         responses = [pl.DataFrame(schema={"y": s.extras["y"]}) for s in sources if "y" in s.extras]
         self._y = pl.concat(responses, how="vertical_relaxed").schema if responses else pl.Schema()
-        self._known: dict[Source, dict[str | None, Data]] = {}
 
     def schema(self) -> dict[str, pl.DataType]:
         empty = pl.Series("obs", [], self._obs)
-        return {**self.key_columns(empty).schema, **self._y}
+        return {**self._key_columns(empty).schema, **self._y}
 
-    def key_columns(self, obs: pl.Series) -> pl.DataFrame:
+    def _key_columns(self, obs: pl.Series) -> pl.DataFrame:
         keys = obs.to_frame("obs").select(cast_key(pl.col("obs"), self._obs).alias("obs"))
-        return keys.select(**({"obs": pl.col("obs")} if self._keep_obs else {}) | self._parts)
+        columns = {"obs": pl.col("obs"), **self._parts} if self._keep_obs else self._parts
+        return keys.select(**columns)
 
-    def describe(self, source: Source, model: str, keys: pl.DataFrame) -> pl.DataFrame:
-        """The key columns and `y` of some observations."""
-        rows = self.key_columns(obs := obs_of(keys))
-        if not self._y:
-            return rows
-        if "y" not in source.extras:
-            return rows.with_columns(y=pl.lit(None, self._y["y"]))
-        if source not in self._known:
-            self._known = {source: _responses(source)}
-        known = self._known[source]
-        y = known[None if None in known else model].rows_for(obs)["y"]
-        return rows.with_columns(y.cast(self._y["y"]))
+    def describer(self, source: Source) -> Describer:
+        """For one pass over a source, on one thread."""
+        responses = cache(partial(_responses, source))
+
+        def describe(model: str, keys: pl.DataFrame) -> pl.DataFrame:
+            rows = self._key_columns(obs := obs_of(keys))
+            if not self._y:
+                return rows
+            if "y" not in source.extras:
+                return rows.with_columns(y=pl.lit(None, self._y["y"]))
+            by_model = responses()
+            y = by_model[None if None in by_model else model].rows_for(obs)["y"]
+            return rows.with_columns(y.cast(self._y["y"]))
+
+        return describe
 
 
 def _responses(source: Source) -> dict[str | None, Data]:
+    """By model, or under None if the source has just one."""
     rows = source.lookup(["y"])
     if "model" not in rows.columns:
         return {None: Data(rows, ["obs"], source.label)}
@@ -128,13 +86,15 @@ def _label_types(source: Source) -> dict[str, pl.DataType]:
     if isinstance(source, Table):
         own = {"chain": source.columns.chain, "draw": source.columns.draw}
         found = {role: source.schema[name] for role, name in own.items() if name}
-        return found | ({"draw": pl.Int64()} if found.get("draw") == pl.String else {})
+        if "draw" in found and not found["draw"].is_numeric() and not found["draw"].is_temporal():
+            found["draw"] = pl.Int64()  # The table parses draws that are given as text.
+        return found
     if isinstance(source, Grid):
         return dict(source.draws.ids.schema)
     return {"chain": pl.Int64(), "draw": pl.Int64()}
 
 
-def _table_rows(table: Table, shared: Shared) -> Iterator[pl.DataFrame]:
+def _table_rows(table: Table, describe: Describer) -> Iterator[pl.DataFrame]:
     columns = table.columns
     own = {"chain": columns.chain, "draw": columns.draw} | columns.values
     for batch in table.batches():
@@ -142,37 +102,62 @@ def _table_rows(table: Table, shared: Shared) -> Iterator[pl.DataFrame]:
         for rows in batch.partition_by(str(columns.model)) if by_model else [batch]:
             model = table.model_of(rows)
             values = rows.select(col(name).alias(role) for role, name in own.items() if name)
-            keys = shared.describe(table, model, rows[list(columns.key)])
+            keys = describe(model, rows[list(columns.key)])
             yield keys.hstack(values).with_columns(model=pl.lit(model))
 
 
-def _block_rows(source: Source, block: Block, shared: Shared) -> pl.DataFrame:
-    n_obs, n_draws = block.keys.height, len(block.draws)
-    keys = shared.describe(source, block.model, block.keys)[np.repeat(np.arange(n_obs), n_draws)]
-    ids = block.draws.ids[np.tile(np.arange(n_draws), n_obs)]
+def _block_rows(source: Source, block: Block, describe: Describer) -> Iterator[pl.DataFrame]:
     if not block.draws.ordered:
         raise InputError(
             f"{source.label} has draws in no order, which a draw column would give them. "
             "Read it with Polars and explode its lists instead."
         )
-    values = {name: np.asarray(block.values[name], np.float64).ravel() for name in shared.variables}
-    return keys.hstack(ids).with_columns(model=pl.lit(block.model), **values)
+    n_draws = len(block.draws)
+    step = max(1, _ROWS_PER_FRAME // max(1, n_draws))
+    for start in range(0, block.keys.height, step):
+        keys = describe(block.model, block.keys.slice(start, step))
+        which_key, which_draw = np.indices((keys.height, n_draws)).reshape(2, -1)
+        values = {
+            name: np.asarray(array[start : start + step], np.float64).ravel()
+            for name, array in block.values.items()
+        }
+        labels = keys[which_key].hstack(block.draws.ids[which_draw])
+        yield labels.with_columns(model=pl.lit(block.model), **values)
 
 
 def _rows(source: Source, shared: Shared) -> Iterator[pl.DataFrame]:
-    with closing(source):
+    # On a copy, since a frame may be collected several times at once, as in a join with itself.
+    with closing(source.replace()) as source:
+        describe = shared.describer(source)
         if isinstance(source, Table):
-            yield from _table_rows(source, shared)
+            yield from _table_rows(source, describe)
             return
         assert isinstance(source, BlockSource)
         for blocks in threaded_map(call, source.loaders(), most=2):
             for block in blocks:
-                # A row takes several times the room of its value.
-                step = max(1, 2**19 // max(1, len(block.draws)))
-                for start in range(0, block.keys.height, step):
-                    values = {k: v[start : start + step] for k, v in block.values.items()}
-                    part = Block(block.model, block.keys.slice(start, step), block.draws, values)
-                    yield _block_rows(source, part, shared)
+                yield from _block_rows(source, block, describe)
+
+
+class _Replay:
+    """The rows of a stream, which can be read only once, kept for as long as their frame is."""
+
+    def __init__(self, rows: Iterator[pl.DataFrame], label: str) -> None:
+        self._unread: Iterator[pl.DataFrame] | None = rows
+        self._parts: list[pl.DataFrame | pl.LazyFrame] | None = None
+        self._label, self._lock, self._cleanup = label, threading.Lock(), ExitStack()
+        weakref.finalize(self, self._cleanup.close)
+
+    def __call__(self) -> Iterator[pl.DataFrame]:
+        with self._lock:
+            if self._unread is not None:
+                rows, self._unread = self._unread, None
+                self._parts = stage(rows, self._cleanup)
+        if self._parts is None:
+            raise InputError(
+                f"{self._label} is a stream, and reading it broke off before. Scan a new one."
+            )
+        for part in self._parts:
+            yield from read_batches(part)
 
 
 def _schema(sources: Sequence[Source], shared: Shared) -> pl.Schema:
@@ -227,12 +212,20 @@ def scan(
     shared = Shared(sources)
     schema = _schema(sources, shared)
 
+    def rows_of(member: Source) -> Iterator[pl.DataFrame]:
+        return (_as(schema, rows, member) for rows in _rows(member, shared))
+
+    readers = [
+        partial(rows_of, member) if member.can_travel() else _Replay(rows_of(member), member.label)
+        for member in sources
+    ]
+
     def produce(predicate: pl.Expr | None) -> Iterator[pl.DataFrame]:
         on_model = conditions_on(predicate, {"model"})
-        for member in sources:
+        for member, read_rows in zip(sources, readers, strict=True):
             named = pl.DataFrame({"model": [member.model]})
             if member.model is None or on_model is None or named.filter(on_model).height:
-                yield from (_as(schema, rows, member) for rows in _rows(member, shared))
+                yield from read_rows()
 
     return deferred("scan", schema, produce)
 

@@ -8,20 +8,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import InputError, counted, warn
+from ..errors import InputError, counted
 from .base import Block, BlockSource, Draws, Loader, Source, check_draw_count
 from .paths import label_of
 from .request import Request
-from .rows import RowParser, batches
-from .stan_config import Chain
-from .text import Head, Line
+from .rows import RowParser
+from .stan_config import Chain, Difference
+from .text import Head, Line, batched
 from .variables import Selection, no_variable, select_columns, variables_of
 from .wide import wide_fields
 from .wide_text import ADAPTED, warm_up_above
 
 _KEEP = 'Run the chain again, or pass on_truncated="keep" to use the whole draws before it.'
-# From this version on, generated quantities are known to end with a comment on the time taken.
-_TIMES_QUANTITIES = (2, 39)
+# These methods do not say how many rows they write, but are known to end with the time taken.
+_TIMED_METHODS, _TIMED_SINCE = ("generate_quantities", "pathfinder"), (2, 39)
+_FOOTER = b"Elapsed Time"
 
 
 def files_of_fit(fit: Any) -> list[str] | None:
@@ -36,7 +37,9 @@ class _File(NamedTuple):
     chain: Chain
     number: int
     n_leading: int
+    """How many rows come before the draws."""
     n_draws: int | None
+    """How many draws there should be, if that is known."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -55,7 +58,7 @@ class Run(BlockSource):
         for file in self.files:
             head, count, last = file.chain.head, 0, 0
             parser = RowParser(head, self.selection)
-            for lines in batches(_draws(file, keep_truncated=self.keep_truncated)):
+            for lines in batched(_draws(file, keep_truncated=self.keep_truncated)):
                 yield partial(self._load, parser, lines, file.number, count + 1)
                 count, last = count + len(lines), lines[-1].number
                 check_draw_count(count, self.label)
@@ -75,17 +78,17 @@ class Run(BlockSource):
 
 def _draws(file: _File, *, keep_truncated: bool) -> Iterator[Line]:
     head, count, footer = file.chain.head, 0, False
-    last, held = head.header, None
+    last, cut_in_line = head.header, False
     total = None if file.n_draws is None else file.n_leading + file.n_draws
     for last in head.body(may_be_cut=keep_truncated):
         if not head.is_row(last):
-            footer |= b"Elapsed Time" in last.text
+            footer |= _FOOTER in last.text
             if count > file.n_leading and ADAPTED in last.text:
                 raise warm_up_above(head, last, count)
             continue
         # Stan ends every line, so one without an end may have lost digits.
         if not last.ended:
-            held = last
+            cut_in_line = True
             break
         count += 1
         if total is not None and count > total:
@@ -95,8 +98,8 @@ def _draws(file: _File, *, keep_truncated: bool) -> Iterator[Line]:
             )
         if count > file.n_leading:
             yield last
-    timed = file.chain.version >= _TIMES_QUANTITIES and file.chain.method == "generate_quantities"
-    cut = held or (count < total if total is not None else timed and not footer)
+    ends_early = _has_footer(file.chain) and not footer if total is None else count < total
+    cut = cut_in_line or ends_early
     n_draws = max(0, count - file.n_leading)
     if not n_draws and not (cut and keep_truncated):
         raise InputError(f"{head.at(last.number)}: the file ends before any draw. Run it again.")
@@ -108,6 +111,10 @@ def _draws(file: _File, *, keep_truncated: bool) -> Iterator[Line]:
         )
 
 
+def _has_footer(chain: Chain) -> bool:
+    return chain.method in _TIMED_METHODS and chain.version >= _TIMED_SINCE
+
+
 def _extent(chain: Chain) -> tuple[int, int | None]:
     """How many rows come before the draws, and how many draws there should be."""
     if chain.method == "optimize":
@@ -117,14 +124,15 @@ def _extent(chain: Chain) -> tuple[int, int | None]:
         )
     if chain.method != "generate_quantities":
         return chain.n_leading, chain.n_draws
-    if chain.fit is None:
-        warn(
-            f"{chain.head.label} was generated from {chain.settings.get('fitted_params')!r}, which "
-            "is not found. If that fit saved its warm-up, those rows are being taken for draws: "
-            "put it beside this file so that they can be left out.",
-            UserWarning,
-        )
+    if not (fitted := chain.settings.get("fitted_params")):
         return 0, None
+    if chain.fit is None:
+        raise InputError(
+            f"{chain.head.at(chain.lines['fitted_params'])}: these quantities were generated from "
+            f"{fitted!r}, which is not found, and only that file says whether the first rows are "
+            "warm-up. Put it beside this file, or correct its path in this line. If that fit "
+            "saved no warm-up, delete the line."
+        )
     n_leading, n_draws = chain.fit.n_leading, chain.fit.n_draws
     # Only the count tells whether quantities were generated for the leading rows too.
     if n_leading and _count_if_whole(chain) == n_draws:
@@ -133,17 +141,17 @@ def _extent(chain: Chain) -> tuple[int, int | None]:
 
 
 def _count_if_whole(chain: Chain) -> int | None:
-    count, whole = 0, chain.version < _TIMES_QUANTITIES
+    count, whole = 0, not _has_footer(chain)
     for line in chain.head.body(may_be_cut=True):
         if chain.head.is_row(line):
             count += line.ended
             whole &= line.ended
         else:
-            whole |= b"Elapsed Time" in line.text
+            whole |= _FOOTER in line.text
     return count if whole else None
 
 
-def chain_numbers(chains: Sequence[Chain]) -> list[int]:
+def _chain_numbers(chains: Sequence[Chain]) -> list[int]:
     """The number of each file's chain. Raises unless they are the chains of one run."""
     for chain in chains[1:]:
         if difference := chains[0].difference(chain):
@@ -153,33 +161,36 @@ def chain_numbers(chains: Sequence[Chain]) -> list[int]:
         return [number or 0 for number in ids]
     # A loop in a shell leaves `id` at its default, and `num_chains` did so up to CmdStan 2.34.
     for a, b in combinations(chains, 2):
-        seeds = {chain.settings.get("seed") for chain in (a, b)}
-        one_process = (a.count("num_chains") or 1) > 1
-        copy = a.head.first_row == b.head.first_row and len(seeds) == 1
-        if a.id == b.id and (copy or len(set(ids)) > 1 or (one_process and len(seeds) > 1)):
-            raise _different_runs(a, b, f"id is {a.id} in both")
-    order = sorted(
-        range(len(chains)), key=lambda i: (len(str(chains[i].head.path)), chains[i].head.path)
-    )
-    return [order.index(i) + 1 for i in range(len(chains))]
+        if a.id == b.id and (len(set(ids)) > 1 or _copied_or_run_twice(a, b)):
+            line = b.lines.get("id", b.head.header.number)
+            raise _different_runs(a, b, Difference(f"id is {a.id} in both", line))
+    # Shorter names first, so that `fit_10` follows `fit_9`.
+    by_name = sorted(chains, key=lambda chain: (len(str(chain.head.path)), chain.head.path))
+    return [by_name.index(chain) + 1 for chain in chains]
 
 
-def _different_runs(first: Chain, other: Chain, difference: str) -> InputError:
+def _copied_or_run_twice(a: Chain, b: Chain) -> bool:
+    if a.settings.get("seed") == b.settings.get("seed"):
+        return a.head.first_row == b.head.first_row
+    return (a.count("num_chains") or 1) > 1  # The chains of one process have one seed.
+
+
+def _different_runs(first: Chain, other: Chain, difference: Difference) -> InputError:
     return InputError(
-        f"{first.head.label} and {other.head.at(other.line_of(difference))} are not chains of one "
-        f"run: {difference}. Pass the files of one run; for several models, a dict of name → files."
+        f"{first.head.label} and {other.head.at(difference.line)} are not chains of one run: "
+        f"{difference.text}. Pass the files of one run; for several models, a dict of name → files."
     )
 
 
 def open_run(heads: Sequence[Head], request: Request) -> Source:
     chains, label = [Chain(head) for head in heads], label_of([head.path for head in heads])
-    numbers = chain_numbers(chains)
+    numbers, first = _chain_numbers(chains), chains[0].head
     # A Stan program may have variables of its own called `chain`, `draw` or `model`.
-    selection = select_columns(heads[0].names, request, label, labelled=False)
+    selection = select_columns(first.names, request, label, labelled=False)
     if selection is None:
         lead = request.variables[0]
-        owner = f"{label} (line {heads[0].header.number})"
-        raise no_variable(owner, (request.named(lead) or [lead])[0], variables_of(heads[0].names))
+        owner = f"{label} (line {first.header.number})"
+        raise no_variable(owner, (request.named(lead) or [lead])[0], variables_of(first.names))
     return Run(
         files=[_File(c, number, *_extent(c)) for c, number in zip(chains, numbers, strict=True)],
         selection=selection,

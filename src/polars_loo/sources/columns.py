@@ -23,6 +23,8 @@ SPELLINGS = {
     "fold": ("fold",),
     PARAMETERS: ("value", ".value"),
 }
+KEY_SPELLINGS = ("obs", ".row")
+LABEL_ROLES = ("model", "chain", "draw")
 R_LABELS = (".chain", ".iteration", ".draw")
 DRAW_LABELS = "draw_labels"
 """In what `convert` writes, the column that says which draws a List holds."""
@@ -87,16 +89,20 @@ def _named(columns: Iterable[str], option: str, name: str, owner: str) -> str:
 
 def label_columns(columns: Iterable[str], request: Request, owner: str) -> dict[str, str]:
     """The `model`, `chain` and `draw` columns that there are."""
-    options, roles = request.options, ("model", "chain", "draw")
-    given = {
+    options = request.options
+    found = {
         role: _named(columns, role, name, owner)
-        for role in roles
+        for role in LABEL_ROLES
         if (name := options.get(role)) not in (None, FILE)
     }
-    free = [column for column in columns if column not in given.values()]
-    open_roles = [r for r in roles if r not in given and (r == "model" or r not in options)]
-    found = {role: find_column(free, SPELLINGS[role], owner) for role in open_roles}
-    return given | {role: name for role, name in found.items() if name is not None}
+    free = [column for column in columns if column not in found.values()]
+    for role in LABEL_ROLES:
+        declared_absent = role != "model" and role in options
+        if role in found or declared_absent:
+            continue
+        if name := find_column(free, SPELLINGS[role], owner):
+            found[role] = name
+    return found
 
 
 def without_chain(request: Request) -> Request:
@@ -122,7 +128,7 @@ def resolve_columns(schema: pl.Schema, request: Request, owner: str) -> Columns:
     free = [column for column in free if column not in given.values()]
 
     def column(role: str) -> str | None:
-        if role in given or role in ("model", "chain", "draw"):
+        if role in given or role in LABEL_ROLES:
             return given.get(role)
         return find_column(free, SPELLINGS[role], owner)
 
@@ -139,14 +145,15 @@ def resolve_columns(schema: pl.Schema, request: Request, owner: str) -> Columns:
         check_numbers(schema, name, owner)
 
     key = key or _default_key(schema, free, owner)
-    used = [column("model"), column("chain"), column("draw"), *key, *present.values()]
-    extras = {name: name for name in schema if name not in used and name not in ("model", "obs")}
+    model, chain, draw = map(column, LABEL_ROLES)
+    used = ["model", "obs", model, chain, draw, *key, *present.values()]
+    extras = {name: name for name in schema if name not in used}
     extras |= {role: found for role in ("y", "fold") if (found := column(role)) and found in extras}
-    return Columns(column("model"), column("chain"), column("draw"), tuple(key), present, extras)
+    return Columns(model, chain, draw, tuple(key), present, extras)
 
 
 def _default_key(schema: pl.Schema, free: list[str], owner: str) -> list[str]:
-    if obs := find_column(free, ["obs", ".row"], owner):
+    if obs := find_column(free, KEY_SPELLINGS, owner):
         if isinstance(dtype := schema[obs], pl.Struct):  # Plain columns are faster to check.
             fields = [field.name for field in dtype.fields]
             if len(fields) > 1 and set(fields) <= set(free) - {obs}:

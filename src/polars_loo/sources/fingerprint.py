@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -22,15 +23,15 @@ def fingerprint(source: Any, options: Mapping[str, Any]) -> str | None:
         for path in expand(source)
         for file in (sorted(path.rglob("*")) if path.is_dir() else [path])
     ]
+    chosen = {name: _described(name, options[name]) for name in options if name != "executor"}
+    facts = json.dumps([list(map(_stamp, files)), chosen], sort_keys=True)
+    return hashlib.sha256(facts.encode()).hexdigest()
+
+
+def _stamp(file: Path) -> tuple[str, int, int, int]:
     # The change time also moves when a file is swapped for one with the old modification time.
-    stamps = [
-        (str(file.absolute()), (s := file.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns)
-        for file in files
-    ]
-    chosen = {
-        name: _described(name, value) for name, value in options.items() if name != "executor"
-    }
-    return hashlib.sha256(json.dumps([stamps, chosen], sort_keys=True).encode()).hexdigest()
+    status = file.stat()
+    return str(file.absolute()), status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _described(name: str, value: Any) -> str:
@@ -38,8 +39,6 @@ def _described(name: str, value: Any) -> str:
         return value.meta.serialize().hex()
     if name == "data" and value is not None:
         table = as_frame(value).lazy().collect()
-        return (
-            repr(table.schema)
-            + hashlib.sha256(table.hash_rows().sort().to_numpy().tobytes()).hexdigest()
-        )
+        rows = table.hash_rows().sort().to_numpy()
+        return repr(table.schema) + hashlib.sha256(rows.tobytes()).hexdigest()
     return repr(value)

@@ -15,6 +15,8 @@ from .tiles import Cube
 
 
 class Labelled:
+    """Its dimensions are `chain`, `draw`, and any others, which make up the observations."""
+
     def __init__(self, array: Any, request: Request, owner: str) -> None:
         self._request, self._owner = request, owner
         self.array = array = self._with_usual_names(array)
@@ -64,10 +66,12 @@ class Labelled:
         }
 
     def _levels(self, dim: str) -> list[str]:
+        """The dimensions that were stacked into this one, if any."""
         index = self.array.indexes.get(dim)
         return list(index.names) if index is not None and index.nlevels > 1 else []
 
     def _by_dimension(self) -> list[pl.Series]:
+        """The columns of the default key."""
         columns = []
         for dim in self._obs_dims:
             own = pl.DataFrame([self._labels(name) for name in self._levels(dim) or [dim]])
@@ -137,8 +141,8 @@ class Labelled:
         labels = [self._labels(dim) for dim in self._draw_dims]
         if "chain" not in self._draw_dims:
             n_chains = self._request.options.get("n_chains")
-            chain = np.repeat(*_counts(len(labels[0]), n_chains, self._owner))
-            draws = Draws.of(chain, labels[0])
+            chains, within = split_into_chains(len(labels[0]), n_chains, self._owner)
+            draws = Draws.of(np.repeat(chains, len(within)), labels[0])
         else:
             draws = Draws.grid(*(column.to_numpy() for column in labels))
         variable = self.array.variable
@@ -149,17 +153,11 @@ class Labelled:
         return Cube(arrays, dims, len(self._obs_dims), keys, draws, chunks)
 
 
-def _counts(n_draws: int, n_chains: int | None, owner: str) -> tuple[range, int]:
-    chains, draws = split_into_chains(n_draws, n_chains, owner)
-    return chains, len(draws)
-
-
 def _only_counts(labels: Any) -> bool:
     """Whether labels are just positions, from 0 or from 1."""
-    positions = np.arange(len(labels))
-    return labels.dtype.kind in "iu" and any(
-        (labels == positions + first).all() for first in (0, 1)
-    )
+    if labels.dtype.kind not in "iu":
+        return False
+    return any((labels == first + np.arange(len(labels))).all() for first in (0, 1))
 
 
 def _series(values: Any) -> pl.Series:

@@ -57,10 +57,9 @@ class Lists(BlockSource):
     n_chains: int | None
 
     def loaders(self) -> Iterator[Loader]:
+        names = self.table.columns.values.values()
         for batch in self.table.batches():
-            width = sum(
-                int(lengths(batch[name]).max()) for name in self.table.columns.values.values()
-            )
+            width = sum(int(lengths(batch[name]).max()) for name in names)
             step = max(1, settings().block_bytes // (8 * width or 1))
             yield from (partial(self._blocks, rows) for rows in batch.iter_slices(step))
 
@@ -76,21 +75,14 @@ class Lists(BlockSource):
                 f"{self.label}: observation {shown(key)} has no draws, or not equally many of each "
                 "variable. Fill in its row, or drop it."
             )
-        kinds = [pl.Series("n_draws", first)]
-        kinds += [
-            rows[name].alias(role)
-            for role, name in [("model", columns.model), ("chain", columns.chain)]
-            if name
-        ]
+        # The rows of a block agree in these.
+        labels = {"model": columns.model, "chain": columns.chain}
+        held = {role: rows[name] for role, name in labels.items() if name}
+        kinds = pl.DataFrame({"n_draws": first, **held})
         if all(kind.n_unique() == 1 for kind in kinds):
             return [self._block(rows, int(first[0]))]
-        groups = (
-            pl.DataFrame(kinds)
-            .with_row_index()
-            .group_by(pl.exclude("index"), maintain_order=True)
-            .agg("index")
-        )
-        return [self._block(rows[index], n) for n, index in groups["n_draws", "index"].iter_rows()]
+        groups = kinds.with_row_index().partition_by(kinds.columns)
+        return [self._block(rows[group["index"]], group["n_draws"][0]) for group in groups]
 
     def _block(self, rows: pl.DataFrame, n_draws: int) -> Block:
         columns = self.table.columns

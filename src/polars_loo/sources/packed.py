@@ -2,8 +2,9 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -14,32 +15,51 @@ from .columns import DRAW_LABELS
 from .lists import Lists
 
 
+@dataclass
+class _Run:
+    """Evenly spaced draws of one chain."""
+
+    chain: Any
+    first: Any
+    step: int = 1
+    count: int = 1
+
+    def extend(self, chain: Any, draw: Any) -> bool:
+        """Take in a draw, if it comes next."""
+        if chain != self.chain or not isinstance(draw, int):
+            return False
+        if self.count == 1:
+            self.step = draw - self.first
+        elif draw != self.first + self.step * self.count:
+            return False
+        self.count += 1
+        return True
+
+
 def describe(draws: Draws) -> str:
     """JSON text: `[chain, first draw, step, count]` for each run of draws; null if unordered."""
     if not draws.ordered:
         return "null"
-    runs: list[list] = []
+    runs: list[_Run] = []
     for chain, draw in draws.ids.iter_rows():
-        run = runs[-1] if runs and runs[-1][0] == chain and isinstance(draw, int) else None
-        if run and (run[3] == 1 or draw == run[1] + run[2] * run[3]):
-            run[2:] = (draw - run[1]) // run[3], run[3] + 1
-        else:
-            runs.append([chain, draw, 1, 1])
-    return json.dumps(runs, separators=(",", ":"), default=str)
+        if not (runs and runs[-1].extend(chain, draw)):
+            runs.append(_Run(chain, draw))
+    return json.dumps(list(map(astuple, runs)), separators=(",", ":"), default=str)
 
 
 @lru_cache(maxsize=64)
 def _described(text: str, n_draws: int) -> Draws | None:
     """None if the text is not a description of so many draws."""
     try:
-        if (runs := json.loads(text)) is None:
+        if (parsed := json.loads(text)) is None:
             return Draws.of(None, np.arange(n_draws), ordered=False)
-        if min(run[3] for run in runs) < 1 or sum(run[3] for run in runs) != n_draws:
+        runs = [_Run(chain, first, step, count) for chain, first, step, count in parsed]
+        if min(run.count for run in runs) < 1 or sum(run.count for run in runs) != n_draws:
             return None
-        if not all(isinstance(run[0], int | float | str) for run in runs):
+        if not all(isinstance(run.chain, int | float | str) for run in runs):
             return None
-        chains = [chain for chain, _, _, count in runs for _ in range(count)]
-        numbers = [first + step * np.arange(count) for _, first, step, count in runs]
+        chains = [run.chain for run in runs for _ in range(run.count)]
+        numbers = [run.first + run.step * np.arange(run.count) for run in runs]
         return Draws.of(chains, np.concatenate(numbers))
     except (ValueError, TypeError, LookupError, OverflowError):
         return None

@@ -1,17 +1,15 @@
 """Parsing the lines of a wide text file, in time that is linear in their width."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from ..config import settings
 from .cells import as_float, is_missing, no_label, not_a_number, tidy
-from .text import Head, Line, is_number
+from .dialect import is_number
+from .text import Head, Line, batched
 from .variables import Selection
 
 _NOT_FINITE = ("na", "nan", "-nan", "inf", "+inf", "-inf")
@@ -20,46 +18,21 @@ _SWAP_MARKS = bytes.maketrans(b",.", b".,")
 _PIECE_BYTES = 2**21
 
 
-def batched(lines: Iterable[Line], size: int) -> Iterator[list[Line]]:
-    batch, held = [], 0
-    for line in lines:
-        batch.append(line)
-        held += len(line.text) + 200  # What Python needs to keep a line.
-        if held >= size:
-            yield batch
-            batch, held = [], 0
-    if batch:
-        yield batch
-
-
-def batches(lines: Iterable[Line]) -> Iterator[list[Line]]:
-    """As many lines at a time as make one block."""
-    return batched(lines, settings().batch_bytes)
-
-
-@dataclass(frozen=True, eq=False)
 class RowParser:
-    head: Head
-    selection: Selection
+    """Worker threads share it, so nothing in it changes once it is made."""
 
-    @cached_property
-    def _text_labels(self) -> dict[str, int]:
-        labels, row = self.selection.labels.items(), self.head.first_row
-        named = [i for role, i in labels if role == "chain" and row[i:] and not is_number(row[i])]
-        return {role: i for role, i in labels if role == "model" or i in named}
-
-    @cached_property
-    def _numeric(self) -> NDArray[Any]:
-        """The columns that must hold numbers."""
-        labels = set(self.selection.labels.values()) - set(self._text_labels.values())
-        extra = np.array(sorted(labels), np.int64)
-        return np.unique(np.concatenate([extra, *self.selection.values.values()]))
-
-    @cached_property
-    def _rows_are_numbered(self) -> bool:
-        """Then a first cell such as `Total` gives away a row that is not a draw."""
-        used = 0 in self._text_labels.values() or 0 in self._numeric
-        return not used and any(map(is_number, self.head.first_row[:1]))
+    def __init__(self, head: Head, selection: Selection) -> None:
+        self.head, self.selection = head, selection
+        labels = selection.labels
+        self._text_roles = {"model"}
+        if "chain" in labels and not _starts_with_number(head, labels["chain"]):
+            self._text_roles.add("chain")
+        numbered = np.array([labels[role] for role in labels.keys() - self._text_roles], np.int64)
+        # The positions of the columns that must hold numbers.
+        self._numeric = np.unique(np.concatenate([numbered, *selection.values.values()]))
+        # Among row numbers, a first cell such as `Total` gives away a row that is not a draw.
+        first_is_read = 0 in labels.values() or 0 in self._numeric
+        self._rows_are_numbered = not first_is_read and _starts_with_number(head, 0)
 
     def parse(self, lines: Sequence[Line]) -> tuple[dict[str, NDArray[Any]], dict[str, pl.Series]]:
         """A lines × keys array of each variable, and the label columns."""
@@ -106,9 +79,10 @@ class RowParser:
     def _parse_by_cell(self, lines: Sequence[Line], out: NDArray[Any]) -> None:
         wanted = self._numeric.tolist()
         rows = [self.head.cells(line) for line in lines]
-        for line, (name, *_) in zip(lines, rows, strict=True) if self._rows_are_numbered else ():
-            if not is_number(name) and name.strip().lower() not in _NOT_FINITE:
-                raise not_a_number(self.head, line.number, 0, name)
+        if self._rows_are_numbered:
+            for line, row in zip(lines, rows, strict=True):
+                if not is_number(row[0]) and row[0].strip().lower() not in _NOT_FINITE:
+                    raise not_a_number(self.head, line.number, 0, row[0])
         texts = [row[i] for row in rows for i in wanted]
         cells = tidy(pl.col("text"))
         number = as_float(cells, decimal_comma=self.head.decimal_comma)
@@ -124,7 +98,7 @@ class RowParser:
     def _labels(self, lines: Sequence[Line], table: NDArray[Any]) -> dict[str, pl.Series]:
         labels = {}
         for role, position in self.selection.labels.items():
-            if role in self._text_labels:
+            if role in self._text_roles:
                 texts = [self.head.cells(line)[position].strip() or None for line in lines]
                 labels[role] = pl.Series(texts, dtype=pl.String)
             else:
@@ -136,9 +110,14 @@ class RowParser:
         return labels
 
 
+def _starts_with_number(head: Head, column: int) -> bool:
+    return column < len(head.first_row) and is_number(head.first_row[column])
+
+
 def _bare(text: bytes) -> memoryview:
     """A line without its end, and without a copy."""
-    return memoryview(text)[: len(text) - len(text[-2:]) + len(text[-2:].rstrip(b"\r\n"))]
+    line_end = 2 if text.endswith(b"\r\n") else int(text.endswith((b"\r", b"\n")))
+    return memoryview(text)[: len(text) - line_end]
 
 
 def _count(text: memoryview, byte: bytes) -> int:

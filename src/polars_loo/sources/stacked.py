@@ -30,16 +30,20 @@ def name_and_value(columns: Iterable[str], owner: str) -> tuple[str, str] | None
     return (name, value) if name and value else None
 
 
+def stacked_pair(columns: Iterable[str], request: Request, owner: str) -> tuple[str, str] | None:
+    """`name_and_value`, unless what is wanted has a column of its own."""
+    columns, lead = list(columns), request.variables[0]
+    spellings = request.named(lead) or SPELLINGS[lead]
+    if not request.wants_parameters and find_column(columns, spellings, owner):
+        return None
+    return name_and_value(columns, owner)
+
+
 def reshaping(schema: pl.Schema, request: Request, owner: str) -> Reshaping | None:
     """What a long table needs before it is read, if anything."""
-    lead = request.variables[0]
-    wanted = request.named(lead)
-    in_columns = not request.wants_parameters and find_column(
-        schema, wanted or SPELLINGS[lead], owner
-    )
-    if not in_columns and (pair := name_and_value(schema, owner)):
+    if pair := stacked_pair(schema, request, owner):
         return _gathered(schema, *pair, request, owner)
-    if len(wanted) > 1:
+    if len(request.named(request.variables[0])) > 1:
         return _side_by_side(schema, request, owner)
     return None
 
@@ -79,26 +83,34 @@ def _gathered(schema: pl.Schema, name: str, value: str, request: Request, owner:
     wanted, given = request.named(lead), names(request.options.get("obs"))
     others = [column for column in schema if column not in (name, value, *labels.values())]
     indices = [c for c in given if c in others] or unknown_columns(others, but=["obs"])
-    variable, index, _ = elements(col(name).cast(pl.String))
+    names_of_rows = col(name).cast(pl.String)
     if request.wants_parameters:
-        # The names stay as they are: to parse one in every row would cost more than the rest.
-        parameter = col(name).cast(pl.String)
-        keep = is_parameter(parameter)
-        if indices:
-            joined = pl.concat_str(map(col, indices), separator=",", ignore_nulls=True)
-            indexed = pl.format("{}[{}]", parameter, joined)
-            parameter = pl.when(joined == "").then(parameter).otherwise(indexed)
-        keep = variable.is_in(wanted) | parameter.is_in(wanted) if wanted else keep
-        key = {"parameter": parameter}
+        keep, key = _parameter_rows(names_of_rows, indices, wanted)
     else:
+        variable, index, _ = elements(names_of_rows)
         lowered = [spelling.lower() for spelling in wanted or SPELLINGS[lead]]
         keep = variable.str.to_lowercase().is_in(lowered)
         # Unless there are index columns, the names tell the observations apart: `log_lik[3]`.
         key = {c: col(c) for c in indices} or {(given or ["obs"])[0]: index.cast(pl.Int64)}
-        key = {"variable": variable, **key} if len(wanted) > 1 else key
+        if len(wanted) > 1:
+            key = {"variable": variable, **key}
     selected = [*map(col, labels.values()), col(value).alias(lead)]
     selected += [expr.alias(column) for column, expr in key.items()]
     return Reshaping(partial(_picked, keep=keep, selected=selected), _reading(request, list(key)))
+
+
+def _parameter_rows(
+    name: pl.Expr, indices: list[str], wanted: list[str]
+) -> tuple[pl.Expr, dict[str, pl.Expr]]:
+    """Which rows to keep, and their key."""
+    # The names stay as they are: to parse one in every row would cost more than the rest.
+    parameter = name
+    if indices:
+        index = pl.concat_str(map(col, indices), separator=",", ignore_nulls=True)
+        parameter = pl.when(index == "").then(name).otherwise(pl.format("{}[{}]", name, index))
+    variable, _, _ = elements(name)
+    keep = variable.is_in(wanted) | parameter.is_in(wanted) if wanted else is_parameter(name)
+    return keep, {"parameter": parameter}
 
 
 def _picked(frame: pl.LazyFrame, keep: pl.Expr, selected: list[pl.Expr]) -> pl.LazyFrame:

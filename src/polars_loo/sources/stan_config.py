@@ -1,11 +1,13 @@
 """What the comments of a Stan CSV file say about its run."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
+from typing import NamedTuple
 
 from ..errors import InputError, shown
+from .dialect import count_filled
 from .text import Head, read_head
 
 _SETTING = re.compile(r"\s*(\w+)\s*=\s*(.*?)\s*(?:\(Default\))?", re.IGNORECASE)
@@ -26,32 +28,49 @@ _OF_THE_RUN = (
 )
 
 
+class Setting(NamedTuple):
+    value: str
+    line: int
+
+
+class Difference(NamedTuple):
+    """What shows that a file is from another run, and in which of its lines."""
+
+    text: str
+    line: int
+
+
 def is_stan(head: Head) -> bool:
     found = _settings(head)
     return "stan_version_major" in found or {"method", "num_samples"} <= set(found)
 
 
-def _settings(head: Head) -> dict[str, str]:
-    found: dict[str, str] = {}
+def _settings(head: Head) -> dict[str, Setting]:
+    found: dict[str, Setting] = {}
     section = ""
-    for comment in head.comments.values():
+    for line, comment in head.comments.items():
         if comment.strip() in _SECTIONS:
             section = comment.strip()
         elif match := _SETTING.fullmatch(comment[:4096]):
             name = match[1].lower()
-            found.setdefault(f"{section} file" if name == "file" else name, match[2])
+            found.setdefault(f"{section} file" if name == "file" else name, Setting(match[2], line))
     return found
 
 
-@dataclass(frozen=True, eq=False)
 class Chain:
     """One file of a run."""
 
-    head: Head
+    def __init__(self, head: Head) -> None:
+        found = _settings(head)
+        self.settings = {name: setting.value for name, setting in found.items()}
+        self.lines = {name: setting.line for name, setting in found.items()}
+        self.head = replace(head, names=[""] * self._n_unnamed(head) + head.names)
 
-    @cached_property
-    def settings(self) -> dict[str, str]:
-        return _settings(self.head)
+    def _n_unnamed(self, head: Head) -> int:
+        """With several chains in one process, CmdStan puts the parameters before the quantities."""
+        if self.method != "generate_quantities" or self.settings.get("num_chains", "1") == "1":
+            return 0
+        return max(0, count_filled(head.first_row) - len(head.names))
 
     def count(self, *spellings: str, default: int | None = None) -> int | None:
         name = next((name for name in spellings if name in self.settings), None)
@@ -98,6 +117,8 @@ class Chain:
         """How many draws a whole file has, if it says so."""
         if self.method == "variational":
             return self.count("output_samples")
+        if self.method == "laplace":
+            return self.count("draws")
         if self.method != "sample":
             return None
         if (total := self.count("iter")) is not None:
@@ -108,15 +129,12 @@ class Chain:
     @cached_property
     def fit(self) -> "Chain | None":
         """The file that generated quantities were computed from, if it is at hand."""
-        for path in self._places_of_fit():
-            if path.is_file() and not path.samefile(self.head.path):
-                return Chain(read_head(path))
-        return None
+        found = (Chain(read_head(path)) for path in self._places_of_fit() if path.is_file())
+        # cmdstanpy may give the quantities the same file name as their fit.
+        return next((chain for chain in found if chain.method != "generate_quantities"), None)
 
     def _places_of_fit(self) -> list[Path]:
-        if self.method != "generate_quantities" or not (
-            given := self.settings.get("fitted_params")
-        ):
+        if not (given := self.settings.get("fitted_params")):
             return []
         names = [Path(PureWindowsPath(name).as_posix()) for name in [given, *given.split(",")]]
         if (self.count("num_chains") or 1) > 1:  # One name may stand for `name_1.csv` and so on.
@@ -125,21 +143,17 @@ class Chain:
         places = [place for name in names for place in (folder / name, folder / name.name, name)]
         return [Path(f"{place}{suffix}") for place in places for suffix in ("", ".gz")]
 
-    def difference(self, other: "Chain") -> str | None:
-        """What shows that another file is from another run."""
+    def difference(self, other: "Chain") -> Difference | None:
+        header = other.head.header.number
         for name in _OF_THE_RUN:
-            ours, theirs = (chain.settings.get(name) for chain in (self, other))
+            ours, theirs = self.settings.get(name), other.settings.get(name)
             if ours != theirs:
-                return f"{name} is {shown(ours)} in one and {shown(theirs)} in the other"
+                text = f"{name} is {shown(ours)} in one and {shown(theirs)} in the other"
+                return Difference(text, other.lines.get(name, header))
         if self.head.names != other.head.names:
-            lines = self.head.header.number, other.head.header.number
-            return "their columns, on lines {} and {}, differ".format(*lines)
-        if self.fit and other.fit and (difference := self.fit.difference(other.fit)):
-            return f"they come from different fits, where {difference}"
+            text = f"their columns, on lines {self.head.header.number} and {header}, differ"
+            return Difference(text, header)
+        if self.fit and other.fit and (of_fits := self.fit.difference(other.fit)):
+            text = f"they come from different fits, where {of_fits.text}"
+            return Difference(text, other.lines["fitted_params"])
         return None
-
-    def line_of(self, difference: str) -> int:
-        """The line of the setting that a `difference` starts with."""
-        name = difference.split(" is ")[0].split()[-1]
-        found = (n for n, text in self.head.comments.items() if text.split("=")[0].strip() == name)
-        return next(found, self.head.header.number)

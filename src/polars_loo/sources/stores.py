@@ -1,8 +1,6 @@
 """Opening netCDF files and Zarr stores as xarray trees, without reading their values."""
 
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +12,14 @@ from .tiles import reading
 from .trees import open_tree
 
 HDF5, ZIP = b"\x89HDF", b"PK\x03\x04"
+# Looking for consolidated metadata gains nothing on a local disk, and warns if there is none.
+_ZARR = {"engine": "zarr", "consolidated": False}
 
 
 def open_store(files: Sequence[Path], request: Request) -> Source:
     path = only_file(files)
     xarray, label = require("xarray", "netcdf"), repr(str(path))
-    with reading(label), _quietly():
+    with reading(label):
         target, options = _how_to_open(path.absolute(), label)
         tree = xarray.open_datatree(
             target, chunks=None, cache=False, decode_timedelta=False, **options
@@ -32,20 +32,12 @@ def open_store(files: Sequence[Path], request: Request) -> Source:
         raise
 
 
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """Whether a store's metadata is consolidated changes nothing for the user."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*consolidated", RuntimeWarning)
-        yield
-
-
 def _how_to_open(path: Path, label: str) -> tuple[Any, dict[str, Any]]:
     if path.is_dir():
         require("zarr", "netcdf")
-        return path, {"engine": "zarr"}
+        return path, _ZARR
     with path.open("rb") as file:
-        start = file.read(4)
+        start = file.read(len(ZIP))
     if start == ZIP:
         return _zipped(path, label)
     require("h5netcdf", "netcdf")
@@ -61,6 +53,5 @@ def _zipped(path: Path, label: str) -> tuple[Any, dict[str, Any]]:
     if not markers:
         raise InputError(f"{label} is a zip file, but holds no Zarr store. Unpack it.")
     root = min(markers, key=lambda marker: len(marker.parts)).parent
-    inside: dict[str, Any] = {"group": root.as_posix(), "consolidated": False}
     store = require("zarr.storage", "netcdf").ZipStore(path, mode="r")
-    return store, {"engine": "zarr"} | (inside if root.parts else {})
+    return store, {**_ZARR, "group": root.as_posix()} if root.parts else _ZARR

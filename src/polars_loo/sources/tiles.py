@@ -74,10 +74,11 @@ class Cube:
         return self.tile()[self.n_obs_dims :] == self.shape[self.n_obs_dims :]
 
     def spans(self) -> Iterator[Span]:
-        steps = zip(self.shape, self.tile(), strict=True)
-        return product(
-            *([slice(i, min(i + step, n)) for i in range(0, n, step)] for n, step in steps)
-        )
+        along_each_axis = [
+            [slice(start, min(start + step, size)) for start in range(0, size, step)]
+            for size, step in zip(self.shape, self.tile(), strict=True)
+        ]
+        return product(*along_each_axis)
 
     def read(self, model: str, span: Span) -> Block:
         cut = self.n_obs_dims

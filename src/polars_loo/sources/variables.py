@@ -9,13 +9,23 @@ from numpy.typing import NDArray
 
 from ..errors import InputError, listed
 from ..schema import MAX_COLUMNS, names
-from .columns import ROW_NAMES, SPELLINGS, find_column, folded, label_columns
+from .columns import (
+    KEY_SPELLINGS,
+    ROW_NAMES,
+    SPELLINGS,
+    find_column,
+    folded,
+    label_columns,
+    unknown_columns,
+)
 from .request import PARAMETERS, Request, index_names
 
 # `a[1,x]` from posterior and ArviZ; `a.1.2` from Stan; `a.1.2.` once R has tidied the brackets.
 _ELEMENT = r"^(?:(?<base>[^\[]+)\[(?<index>.+)\]|(?<stem>.+?)\.(?<dotted>\d+(?:\.\d+)*)\.?)$"
 # What R, pandas and Polars call the columns of a matrix that has no names.
 _UNNAMED = r"^(?i:v|x|column_|\.\.\.)?(\d{1,18})$"
+# Stands in for a comma that is part of a name, and does not separate indices.
+_COMMA = "\0"
 _NOT_DRAWS = {*SPELLINGS["model"], *SPELLINGS["chain"], *SPELLINGS["draw"]}
 _NOT_PARAMETERS = [*SPELLINGS["log_lik"], *SPELLINGS["y_rep"]]
 
@@ -55,8 +65,12 @@ def _parsed(columns: Sequence[str]) -> pl.DataFrame:
     return table.with_columns(elements(pl.col("name"))).collect()
 
 
-def variables_of(columns: Sequence[str]) -> pl.Series:
-    return _parsed(columns)["variable"].unique(maintain_order=True)
+def _variables(table: pl.DataFrame) -> list[str]:
+    return table["variable"].unique(maintain_order=True).to_list()
+
+
+def variables_of(columns: Sequence[str]) -> list[str]:
+    return _variables(_parsed(columns))
 
 
 def select_columns(
@@ -79,7 +93,10 @@ def select_columns(
         )
     table = _parsed(columns).with_columns(is_text=pl.col("name").is_in(list(text)))
     plain = table.filter(pl.col("index").is_null())["name"].to_list()
-    if not request.wants_parameters and _in_one_column(table, plain, request, owner):
+    if request.wants_parameters:
+        if labelled and _has_key(plain, text, request, owner):
+            return None
+    elif _in_one_column(table, plain, request, owner):
         if labelled:
             return None
         raise InputError(
@@ -99,6 +116,13 @@ def select_columns(
     return Selection(*chosen, {role: columns.index(name) for role, name in labels.items()})
 
 
+def _has_key(plain: list[str], text: Collection[str], request: Request, owner: str) -> bool:
+    """Whether a column says what each row is a draw of, so that columns are not parameters."""
+    if find_column(plain, [*names(request.options.get("obs")), *KEY_SPELLINGS], owner):
+        return True
+    return bool(find_column(plain, SPELLINGS[PARAMETERS], owner) and unknown_columns(text))
+
+
 def _in_one_column(table: pl.DataFrame, plain: list[str], request: Request, owner: str) -> bool:
     named = request.named(lead := request.variables[0])
     # A scalar that is named beside indexed variables is one more observation.
@@ -116,17 +140,17 @@ def _parameters(table: pl.DataFrame, request: Request, owner: str) -> _Chosen:
         spellings = [table[column] for column in ("variable", "parameter", "name")]
         for name in wanted:
             if not any(name in column for column in spellings):
-                raise no_variable(owner, name, table["variable"].unique(maintain_order=True))
+                raise no_variable(owner, name, _variables(table))
         table = table.filter(pl.any_horizontal(column.is_in(wanted) for column in spellings))
     else:
         table = table.filter(is_parameter(pl.col("variable")), ~pl.col("is_text"))
     if table.is_empty():
         raise InputError(f"{owner} holds no parameters. Pass the posterior draws, or use var=.")
-    _check_distinct(table, ["parameter"], owner)
+    _check_distinct(table, "parameter", owner)
     return table[["parameter"]], {PARAMETERS: table["position"].to_numpy()}
 
 
-def no_variable(owner: str, name: str, present: Sequence[str] | pl.Series) -> InputError:
+def no_variable(owner: str, name: str, present: Sequence[str]) -> InputError:
     choices = [variable for variable in present if not variable.endswith("__")]
     return InputError(
         f"{owner} has no variable {name!r}; it has {listed(choices, most=12)}. "
@@ -134,36 +158,46 @@ def no_variable(owner: str, name: str, present: Sequence[str] | pl.Series) -> In
     )
 
 
+def _elements_of(
+    role: str, table: pl.DataFrame, request: Request, owner: str
+) -> pl.DataFrame | None:
+    """The columns of the variables in a role; `part` counts those variables."""
+    named, present = request.named(role), _variables(table)
+    found = []
+    for part, spellings in enumerate([[name] for name in named] or [list(SPELLINGS[role])]):
+        if (variable := find_column(present, spellings, owner)) is None:
+            if named and table["index"].is_not_null().any():
+                raise no_variable(owner, spellings[0], present)
+            return None
+        found.append(table.filter(variable=variable).with_columns(part=part))
+        _check_distinct(found[-1], "index", owner)
+    return pl.concat(found)
+
+
+def _in_step(first: pl.DataFrame, other: pl.DataFrame | None) -> NDArray[Any] | None:
+    """The position of the other's column for each of the first's, if their elements agree."""
+    if other is None or other.height != first.height:
+        return None
+    on = ["part", "index"]
+    matched = first[on].join(other, on=on, nulls_equal=True, maintain_order="left")
+    return matched["position"].to_numpy() if matched.height == first.height else None
+
+
 def _observations(table: pl.DataFrame, request: Request, owner: str) -> _Chosen | None:
     lead, *others = request.variables
-    present = table["variable"].unique(maintain_order=True).to_list()
-
-    def columns_of(role: str) -> pl.DataFrame | None:
-        found = []
-        for spellings in [[name] for name in request.named(role)] or [list(SPELLINGS[role])]:
-            if (variable := find_column(present, spellings, owner)) is None:
-                if request.named(role) and table["index"].is_not_null().any():
-                    raise no_variable(owner, spellings[0], present)
-                return None
-            found.append(table.filter(pl.col("variable") == variable))
-            _check_distinct(found[-1], ["index"], owner)
-        return pl.concat(part.with_columns(part=i) for i, part in enumerate(found))
-
-    first = columns_of(lead)
+    first = _elements_of(lead, table, request, owner)
     if first is None and (first := _matrix(table, request, owner)) is None:
         return None
     values = {lead: first["position"].to_numpy()}
     for role in (*others, *request.optional):
-        other, needed = columns_of(role), role in others or request.named(role)
-        if other is not None and other.height == first.height:
-            on = ["part", "index"]
-            matched = first[on].join(other, on=on, nulls_equal=True, maintain_order="left")
-            if matched.height == first.height:
-                values[role] = matched["position"].to_numpy()
-        if needed and role not in values:
+        positions = _in_step(first, _elements_of(role, table, request, owner))
+        if positions is not None:
+            values[role] = positions
+        elif role in others or request.named(role):
             raise InputError(
                 f"{owner} has no variable {role!r} with the same elements as {lead!r}; it has "
-                f"{listed(present, most=12)}. Name it with {role}=, or pass it as predictive=."
+                f"{listed(_variables(table), most=12)}. Name it with {role}=, or pass it as "
+                "predictive=."
             )
     return _keys(first, request, owner), values
 
@@ -180,7 +214,7 @@ def _matrix(table: pl.DataFrame, request: Request, owner: str) -> pl.DataFrame |
     if table["index"][1:].is_not_null().all():  # DuckDB's heading for row names.
         table = table.filter(~name.str.contains("^column0+$"))
     if table["index"].has_nulls() and request.options.get("dims"):
-        table = table.with_columns(index=name.str.replace_all(",", "\0"))
+        table = table.with_columns(index=name.str.replace_all(",", _COMMA))
     if table.is_empty() or table["index"].has_nulls():
         return None
     if next(iter(request.options.get("dims") or ["draw"])) not in ("draw", "chain"):
@@ -188,7 +222,7 @@ def _matrix(table: pl.DataFrame, request: Request, owner: str) -> pl.DataFrame |
             f"{owner} is a table, whose rows are always draws, and dims= says otherwise. "
             "Transpose it, or pass it as an array."
         )
-    _check_distinct(table, ["index"], owner)
+    _check_distinct(table, "index", owner)
     return table
 
 
@@ -196,10 +230,11 @@ def _keys(chosen: pl.DataFrame, request: Request, owner: str) -> pl.DataFrame:
     parts = chosen["index"].fill_null("1").str.split(",")
     count = int(parts.list.len().to_numpy().max())
     columns = [
-        _as_key(parts.list.get(i, null_on_oob=True).str.replace_all("\0", ",")).alias(name)
+        _as_key(parts.list.get(i, null_on_oob=True).str.replace_all(_COMMA, ",")).alias(name)
         for i, name in enumerate(index_names(count, names(request.options.get("obs")), owner))
     ]
-    return pl.DataFrame([chosen["variable"], *columns] if chosen["part"].max() else columns)
+    several_variables = chosen["part"].n_unique() > 1
+    return pl.DataFrame([chosen["variable"], *columns] if several_variables else columns)
 
 
 def _as_key(text: pl.Series) -> pl.Series:
@@ -208,7 +243,7 @@ def _as_key(text: pl.Series) -> pl.Series:
     return numbers if numbers.cast(pl.String).equals(text) else text
 
 
-def _check_distinct(table: pl.DataFrame, by: list[str], owner: str) -> None:
+def _check_distinct(table: pl.DataFrame, by: str, owner: str) -> None:
     if (twice := table.filter(table[by].is_duplicated())).height:
         raise InputError(
             f"{owner} has the column {twice['name'][0]!r} twice. Rename or drop one of them."

@@ -8,12 +8,13 @@ import polars as pl
 
 from ..errors import InputError, listed, warn
 from .base import Block, BlockSource, Loader, Source
+from .chains import Lengths, Tally
 from .paths import label_of, partitions
 from .request import Request
-from .rows import RowParser, batches
-from .text import Head, Line, no_rows
+from .rows import RowParser
+from .text import Head, Line, batched, no_rows
 from .variables import Selection
-from .wide import chain_length, numbered, rows_by_model, wide_fields
+from .wide import Rows, chain_length, numbered, rows_by_model, wide_fields
 
 ADAPTED = b"Adaptation terminated"
 
@@ -33,10 +34,10 @@ def _rows(head: Head, *, keep_truncated: bool) -> Iterator[Line]:
             if not line.ended:
                 if keep_truncated:
                     break
-                head.cells(line)
+                head.cells(line)  # Raises if whole cells are missing.
                 warn(
                     f"{head.at(line.number)} has no line end. If the file was cut short there, "
-                    "draws are missing.",
+                    "its last number has lost digits and draws are missing.",
                     UserWarning,
                 )
             count += 1
@@ -55,32 +56,50 @@ class WideText(BlockSource):
     by_observation: bool = False
 
     def loaders(self) -> Iterator[Loader]:
+        tally = Tally(self.label)
         for parser in self.parsers:
-            head, length, first = parser.head, None, 0
-            rows = partial(_rows, head, keep_truncated=self.keep_truncated)
-            if self.n_chains:
-                n_rows = sum(1 for _ in rows())
-                length = chain_length(parser.selection, self.n_chains, n_rows, head.label)
-            for lines in batches(rows()):
-                yield partial(self._load, parser, lines, range(first, first + len(lines)), length)
-                first += len(lines)
+            length, first = self._chain_length(parser), 0
+            for lines in batched(_rows(parser.head, keep_truncated=self.keep_truncated)):
+                rows = range(first, first + len(lines))
+                tally.expect_batch()
+                yield partial(self._load, parser, lines, rows, length, tally)
+                first = rows.stop
+        tally.finish()
+
+    def _chain_length(self, parser: RowParser) -> int | None:
+        if not self.n_chains:
+            return None
+        n_rows = sum(1 for _ in _rows(parser.head, keep_truncated=self.keep_truncated))
+        return chain_length(parser.selection, self.n_chains, n_rows, parser.head.label)
 
     def _load(
-        self, parser: RowParser, lines: list[Line], rows: range, length: int | None
+        self, parser: RowParser, lines: list[Line], rows: range, length: int | None, tally: Tally
     ) -> list[Block]:
         values, labels = parser.parse(lines)
         if (chain := partitions(parser.head.path).get("chain")) and "chain" not in labels:
             labels["chain"] = pl.Series([int(chain) if chain.isdecimal() else chain] * len(lines))
         groups = rows_by_model(numbered(labels, rows, length), self.model, parser.head.label)
+        tally.add({} if self.keep_truncated else _lengths(groups))
         return [group.block(parser.selection.keys, values) for group in groups]
+
+
+def _lengths(groups: list[Rows]) -> Lengths:
+    return {
+        (group.model, chain): count
+        for group in groups
+        for chain, count in group.draws.ids["chain"].value_counts().iter_rows()
+    }
+
+
+def _outline(selection: Selection) -> tuple[pl.Schema, set[str], set[str]]:
+    return selection.keys.schema, set(selection.values), set(selection.labels)
 
 
 def open_wide_text(selections: Mapping[Head, Selection], request: Request) -> Source:
     (first, lead), *others = selections.items()
     for head, other in others:
         names = listed([str(first.path), str(head.path)])
-        shapes = [(s.keys.schema, set(s.values), set(s.labels)) for s in (lead, other)]
-        if shapes[0] != shapes[1]:
+        if _outline(lead) != _outline(other):
             raise InputError(
                 f"{names} have different kinds of columns. If they are different models, pass a "
                 "dict or model=plo.FILE."

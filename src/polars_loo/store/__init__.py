@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -59,12 +60,10 @@ class Store:
         Returns whether the store changed.
         """
         name, origin = str(name), fingerprint(source, options)
+        _check_name(name)
         self._folder.check_format()
-        if (
-            origin
-            and (stored := self._folder.entry(self._folder.file(name)))
-            and stored.source == origin
-        ):
+        stored = self._folder.entry(self._folder.file(name)) if origin else None
+        if stored and stored.source == origin:
             return False
         table = _pointwise(source, options, name)
         return self._write(table.with_columns(model=pl.lit(name)), origin, 1, replace)
@@ -93,10 +92,10 @@ class Store:
 
     def pointwise(self, *, models: Names | None = None) -> pl.LazyFrame:
         """The pointwise table of the models that are stored now, or of some of them."""
-        wanted = self._require(names(models))
-        entries = [
-            entry for entry in self._folder.entries() if models is None or entry.model in wanted
-        ]
+        entries = self._folder.entries()
+        if models is not None:
+            wanted = self._require(names(models))
+            entries = [entry for entry in entries if entry.model in wanted]
         if not entries:
             raise InputError(
                 f"There is no model in {str(self.path)!r}. Check the path, or add one."
@@ -104,12 +103,8 @@ class Store:
         alike: dict[str, list[Path]] = {}
         for entry in entries:
             alike.setdefault(repr(entry.schema), []).append(entry.path)
-        return stack_models(
-            [
-                pl.scan_parquet(paths, glob=False, hive_partitioning=False)
-                for paths in alike.values()
-            ]
-        )
+        scan = partial(pl.scan_parquet, glob=False, hive_partitioning=False)
+        return stack_models([scan(paths) for paths in alike.values()])
 
     def sql(
         self,
@@ -120,11 +115,11 @@ class Store:
         **more: Any,
     ) -> Any:
         """Run Polars SQL on `pointwise`, `comparison`, and your own tables given by name."""
-        frames = {"pointwise": self.pointwise()}
-        frames["comparison"] = compare(
-            frames["pointwise"],
-            weights="stacking" if re.search(r"weight|\*|columns", query, re.I) else None,
-        )
+        pointwise = self.pointwise()
+        # Stacking is the slow part of a comparison, so only a query that could see it pays.
+        sees_weights = re.search(r"weight|\*|columns", query, re.IGNORECASE)
+        comparison = compare(pointwise, weights="stacking" if sees_weights else None)
+        frames = {"pointwise": pointwise, "comparison": comparison}
         for name, table in {**(tables or {}), **more}.items():
             if name in frames:
                 raise InputError(f"The table name {name!r} is taken by the store. Choose another.")
@@ -178,6 +173,12 @@ class Store:
                 f"A column of model {name!r} has a type that clashes with the stored models' "
                 f"({error}). Cast or rename it."
             ) from error
+
+
+def _check_name(name: str) -> None:
+    """Python keeps the bytes of a file name that is not UTF-8 as surrogates, which Parquet bars."""
+    if re.search("[\ud800-\udfff]", name):
+        raise InputError(f"The model name {name!r} is not valid Unicode. Choose another name.")
 
 
 def _pointwise(source: DrawsLike, options: dict[str, Any], name: str | None) -> pl.DataFrame:

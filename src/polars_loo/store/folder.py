@@ -38,8 +38,9 @@ class Folder:
 
     def file(self, model: str) -> Path:
         """The digest tells names apart, on any file system; the rest is for people."""
-        digest = hashlib.sha256(model.encode()).hexdigest()[:24]
-        return self._tables / f"{digest}-{re.sub(r'[^A-Za-z0-9]+', '_', model)[:40]}.parquet"
+        digest = hashlib.sha256(model.encode(errors="surrogatepass")).hexdigest()[:24]
+        readable = re.sub(r"[^A-Za-z0-9]+", "_", model)[:40]
+        return self._tables / f"{digest}-{readable}.parquet"
 
     def check_format(self) -> None:
         marker = self.path / _MARKER
@@ -50,12 +51,12 @@ class Folder:
         if not marker.exists():
             return
         try:
-            newer = (version := json.loads(marker.read_bytes())["format_version"]) > FORMAT_VERSION
-        except (ValueError, KeyError, TypeError) as error:
+            version = int(json.loads(marker.read_bytes())["format_version"])
+        except (ValueError, KeyError, TypeError, OverflowError) as error:
             raise InputError(
                 f"{str(marker)!r} is damaged. Restore it from a copy of the store."
             ) from error
-        if newer:
+        if version > FORMAT_VERSION:
             raise InputError(
                 f"The store {str(self.path)!r} has format version {version}, and this polars-loo "
                 f"reads up to version {FORMAT_VERSION}. Upgrade polars-loo."
@@ -104,9 +105,8 @@ class Folder:
 
     def write(self, table: pl.DataFrame, source: str | None, siblings: int) -> None:
         model = table["model"][0]
-        metadata = {
-            _METADATA_KEY: json.dumps({"model": model, "source": source, "siblings": siblings})
-        }
+        notes = json.dumps({"model": model, "source": source, "siblings": siblings})
+        metadata = {_METADATA_KEY: notes}
         self._publish(self.file(model), lambda file: table.write_parquet(file, metadata=metadata))
 
     def _publish(self, path: Path, write: Callable[[IO[bytes]], object]) -> None:
