@@ -174,7 +174,8 @@ def test_ppc_bins_follow_a_lattice_and_survive_constant_or_missing_draws():
     shares = points(plot.ppc(checks(np.repeat(np.arange(50) / 262, 10))))["share"]
     np.testing.assert_allclose(shares, 1 / 25)
     constant = plot.ppc(checks([2.0, 2.0, np.nan]))
-    assert points(constant)["share"].to_list() == [1] and "(1) are left out" in subtitle(constant)
+    assert points(constant)["share"].to_list() == [1]
+    assert "Left out: 1 replication" in subtitle(constant)
 
 
 def test_trace_and_forest_read_wide_and_long_draws_alike():

@@ -40,8 +40,7 @@ def finding(
     to_fix = [*_unconverged(convergence), *_unreliable(comparison)]
     others = [*_miscalibrated(calibration), *(Doubt(caution, "") for caution in cautions)]
     if comparison.height == 1 or not math.isfinite(first["elpd"]):
-        headline, alone, advice = _no_contest(best, first, comparison.height, scored)
-        return Finding(headline, [alone], to_fix + others, advice)
+        return _no_contest(best, first, comparison.height, scored, to_fix + others)
 
     rival = trust.row(1, named=True)
     second, lead = cells.text_of(rival["model"]), abs(rival["elpd_diff"])
@@ -52,10 +51,10 @@ def finding(
         headline = f"{best} and {second} predict equally well."
     elif similar:
         headline = f"{best} predicts best, but {second} is too close for the difference to matter."
+    elif sure:
+        headline = f"{best} predicts best."
     else:
-        headline = (
-            f"{best} predicts best{'' if sure else f', but its lead over {second} is uncertain'}."
-        )
+        headline = f"{best} predicts best, but its lead over {second} is uncertain."
     detail = [
         f"{_lead(second, lead, rival['se_diff'])} The score, elpd, is the log probability that a "
         f"model is expected to give to data it has not seen, summed here over {scored}."
@@ -71,10 +70,8 @@ def finding(
     else:
         advice = f"Prefer {best} for prediction."
     if to_fix:
-        then = advice[0].lower() + advice[1:]
-        advice = (
-            f"First fix the unreliable estimates and compare again. If this result holds, {then}"
-        )
+        proviso = "First fix the unreliable estimates and compare again. If this result holds,"
+        advice = f"{proviso} {advice[0].lower()}{advice[1:]}"
     if calibration is None:
         advice += " The best of these models may still fit badly: check its calibration too."
     elif first["model"] in calibration.rejected:
@@ -93,24 +90,23 @@ def _lead(second: str, lead: float, error: float | None) -> str:
 
 def _flag(rival: dict[str, Any], n_obs: float) -> Any:
     """The flag of this difference. With few observations it hides that of a small difference."""
-    return (
-        pl.DataFrame({"elpd_diff": rival["elpd_diff"], "n_obs": n_obs}).select(diag_diff()).item()
-    )
+    row = pl.DataFrame({"elpd_diff": rival["elpd_diff"], "n_obs": n_obs})
+    return row.select(diag_diff()).item()
 
 
 def _no_contest(
-    best: str, first: dict[str, Any], n_models: int, scored: str
-) -> tuple[str, str, str]:
+    best: str, first: dict[str, Any], n_models: int, scored: str, doubts: list[Doubt]
+) -> Finding:
     if not math.isfinite(first["elpd"]):
-        return (
-            "No model can be ranked." if n_models > 1 else f"{best} cannot be scored.",
-            f"Each gives no probability at all to at least one of the {scored}, so its elpd is −∞.",
-            "Find the rows whose elpd is −∞, and correct the data or widen the models.",
-        )
+        headline = "No model can be ranked." if n_models > 1 else f"{best} cannot be scored."
+        why = f"Each gives no probability to at least one of the {scored}, so its elpd is −∞."
+        advice = "Find the rows whose elpd is −∞, and correct the data or widen the models."
+        return Finding(headline, [why], doubts, advice)
     elpd = cells.true_minus(cells.with_error(cells.fixed(first["elpd"]), cells.fixed(first["se"])))
-    return (
+    return Finding(
         f"{best} is the only model, so there is nothing to rank.",
-        f"Its elpd, with the standard error in brackets, is {elpd} on {scored}.",
+        [f"Its elpd, with the standard error in brackets, is {elpd} on {scored}."],
+        doubts,
         "An elpd means little alone. Score another model on the same observations.",
     )
 
@@ -170,5 +166,6 @@ def _unconverged(convergence: Convergence | None) -> list[Doubt]:
 
 def _several(names: Sequence[str]) -> str:
     shown = [cells.text_of(name) for name in names[:_MOST_NAMED]]
-    shown += [f"{len(names) - _MOST_NAMED:,} more"] * (len(names) > _MOST_NAMED)
+    if len(names) > _MOST_NAMED:
+        shown.append(f"{len(names) - _MOST_NAMED:,} more")
     return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))

@@ -27,22 +27,20 @@ class Pairs:
 
     def __init__(self, table: Observations, models: Sequence[str]) -> None:
         self._table, self._models = table, models
-        self._elpd: list[NDArray[np.float64]] = []
+        self._elpd: dict[str, NDArray[np.float64]] = {}
         self._flagged: Any = False
         for model in models:
             rows = table.of(model).select("obs", "elpd", bad=unreliable(table.columns))
             scores = rows.collect().sort("obs")
-            self._elpd.append(scores["elpd"].cast(pl.Float64).to_numpy())
+            self._elpd[model] = scores["elpd"].cast(pl.Float64).to_numpy()
             self._flagged |= scores["bad"].to_numpy()
         self._n_obs = len(self._flagged)
 
     def _differences(self) -> Iterator[tuple[str, NDArray[np.float64]]]:
         """The better model of each pair, and the other's scores minus its own."""
-        for (better, ours), (_, theirs) in combinations(
-            zip(self._models, self._elpd, strict=True), 2
-        ):
+        for better, worse in combinations(self._models, 2):
             with np.errstate(invalid="ignore"):
-                difference = theirs - ours
+                difference = self._elpd[worse] - self._elpd[better]
             # Two models that both rule an observation out do not differ on it.
             difference[np.isnan(difference)] = 0
             yield better, difference
@@ -72,7 +70,8 @@ class Pairs:
             rows = rows.select("model", "obs", "elpd", "method", APPROXIMATION)
             found = sensitivity(rows, baseline=better).collect()
             for model in self._models[place + 1 :]:
-                yield better, *found.filter(model=model)["elpd_diff", "se_diff"].row(0)
+                total, error = found.filter(model=model)["elpd_diff", "se_diff"].row(0)
+                yield better, total, error
 
     def telling_rows(self, room: int) -> tuple[NDArray[np.intp], str]:
         """The rows on which any two models differ most, the unreliable ones, and an even sample."""

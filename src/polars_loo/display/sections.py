@@ -14,8 +14,9 @@ from ..errors import counted
 from ..schema import POINTWISE
 from . import plot
 from .cells import text_of
+from .markup import Column
 from .observations import FOR_COMPARING, Observations, observations, staged
-from .tables import Column, rounded
+from .tables import rounded
 
 _MOST_ROWS, _MOST_PANELS, _MOST_CHECKED, _MOST_PARAMETERS = 60, 24, 6, 12
 _LIMITS: plot.Limits = {"max_points": 3_600, "max_flagged": 6_000}
@@ -76,16 +77,17 @@ def comparison_figures(table: Observations, comparison: pl.DataFrame) -> dict[st
     if total > 1:
         figures["compare"] = figure(plot.compare(top), _of_best(top.height, total))
         weighed = comparison.filter(pl.col("weight") >= 0.005) if total > 10 else comparison
-        rest = f"The other {counted(total - weighed.height, 'model')}: under 0.005 each."
+        n_rest = total - weighed.height
+        rest = f"The other {counted(n_rest, 'model')}: under 0.005 each." if n_rest else ""
         if weighed.height:
-            figures["weights"] = figure(plot.weights(weighed), rest * (weighed.height < total))
+            figures["weights"] = figure(plot.weights(weighed), rest)
     if "pareto_k" in table.columns:
         with_k = table.frame.drop_nulls("pareto_k").select(pl.col("model").unique()).collect()
         ranked = comparison.join(with_k, on="model", how="semi", maintain_order="left")["model"]
         # Many panels of many observations would leave each too few points to show anything.
         room = max(_MOST_CHECKED, _LIMITS["max_points"] // comparison["n_obs"][0])
         if models := ranked.head(min(room, _MOST_PANELS)).to_list():
-            chart = plot.pareto_k(table.frame, models=models, n_labels=3, **_LIMITS)
+            chart = plot.pareto_k(table.frame, models=models, **_LIMITS)
             figures["pareto_k"] = figure(chart, _of_best(len(models), len(ranked)))
     return figures
 
@@ -99,9 +101,9 @@ def calibration(predictions: Any, ranking: Sequence[str]) -> Calibration:
         shown = models[:_MOST_CHECKED]
         chart = plot.pit_ecdf(table.of(*shown), models=shown, **_CHECK_LIMITS)
         figures = [figure(chart, _of_best(len(shown), len(models)))]
-        if _has_intervals(table, shown[:2]):
-            chart = plot.intervals(table.of(*shown[:2]), models=shown[:2], **_CHECK_LIMITS)
-            figures.append(figure(chart, _of_best(len(shown[:2]), len(models))))
+        if _has_intervals(table, best := models[:2]):
+            chart = plot.intervals(table.of(*best), models=best, **_CHECK_LIMITS)
+            figures.append(figure(chart, _of_best(len(best), len(models))))
     verdict = pl.when("rejected").then(pl.lit("rejected")).otherwise(pl.lit("not rejected"))
     shown_tests = tests.select("model", "test", "p_value", calibration=verdict)
     return Calibration(rounded(shown_tests), figures, tests.filter("rejected")["model"].to_list())
@@ -126,12 +128,9 @@ def _convergence(draws: pl.LazyFrame) -> Convergence:
     failed = table.filter(~pl.col("converged"))
     worst = table.sort("converged", "rhat", descending=[False, True], nulls_last=True)
     worst = worst.head(_MOST_PARAMETERS)
+    share = f"{failed.height:,}" if failed.height else "None"
     checked = counted(table.height, "parameter")
-    summary = (
-        f"{failed.height:,} of {checked} failed the checks of R-hat and effective sample size."
-        if failed.height
-        else f"None of the {checked} failed the checks of R-hat and effective sample size."
-    )
+    summary = f"{share} of the {checked} failed the checks of R-hat and effective sample size."
     if worst.height < table.height:
         summary += f" The table has the {worst.height} worst."
     figures = []

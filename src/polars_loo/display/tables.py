@@ -1,16 +1,15 @@
 """A result as a Markdown, LaTeX or HTML table, rounded as a paper would."""
 
-import html
-import re
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Literal, NamedTuple, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias, get_args
 
 import polars as pl
 
 from ..data import as_frame
 from ..errors import InputError, check_choice
 from . import cells
+from .markup import Column, as_html, as_latex, as_markdown
 
 Format: TypeAlias = Literal["markdown", "latex", "html"]
 
@@ -35,12 +34,6 @@ _ON_LOG_SCALE = {
 }
 _PROBABILITIES = {"p_worse", "p_worse_cautious", "probability"}
 _DECIMALS = {"rhat": 3, "ess": 0, "ess_bulk": 0, "ess_tail": 0}
-
-
-class Column(NamedTuple):
-    name: str
-    cells: list[str]
-    numeric: bool
 
 
 def format_table(table: Any, *, format: Format = "markdown", digits: int | None = None) -> str:
@@ -76,7 +69,8 @@ def format_table(table: Any, *, format: Format = "markdown", digits: int | None 
     frame = as_frame(table, "plo.format_table").lazy().collect()
     if not frame.width:
         raise InputError("The table has no columns. Pass the result of plo.compare.")
-    return {"markdown": _markdown, "latex": _latex, "html": _html}[format](rounded(frame, digits))
+    write = {"markdown": as_markdown, "latex": as_latex, "html": as_html}[format]
+    return write(rounded(frame, digits))
 
 
 def rounded(frame: pl.DataFrame, digits: int | None = None) -> list[Column]:
@@ -89,7 +83,8 @@ def rounded(frame: pl.DataFrame, digits: int | None = None) -> list[Column]:
         if name in errors.values():
             continue
         if name not in floats:
-            words = [text if known else "" for text, known in _with_presence(series)]
+            known = zip(cells.texts(series), series.is_not_null(), strict=True)
+            words = [text if is_known else "" for text, is_known in known]
             columns.append(Column(cells.text_of(name), words, series.dtype.is_numeric()))
             continue
         error = filled[errors[name]] if name in errors else None
@@ -100,10 +95,6 @@ def rounded(frame: pl.DataFrame, digits: int | None = None) -> list[Column]:
             name = cells.with_error(name, error.name)
         columns.append(Column(cells.text_of(name), words, True))
     return columns
-
-
-def _with_presence(series: pl.Series) -> "zip[tuple[str, bool]]":
-    return zip(cells.texts(series), series.is_not_null(), strict=True)
 
 
 def number_format(
@@ -123,83 +114,3 @@ def number_format(
     elif digits is None and error is not None and len(positive := error.filter(error > 0)):
         digits = cells.decimals_for(positive.sort()[0])
     return cells.significant if digits is None else partial(cells.fixed, digits=digits)
-
-
-def _escaped(
-    columns: list[Column], text: Callable[[str], str], number: Callable[[str], str]
-) -> Any:
-    """The rows, the header first."""
-    escaped = [[text(c.name), *map(number if c.numeric else text, c.cells)] for c in columns]
-    return list(zip(*escaped, strict=True))
-
-
-# An underscore inside a word is no emphasis, and `<` or `&` before a space is no HTML.
-_MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|[<&](?! )")
-# Not every Markdown lets a backslash escape these, but all read entities.
-_ENTITIES = {"<": "&lt;", "&": "&amp;", "~": "&#126;", "$": "&#36;", "\\": "&#92;", "`": "&#96;"}
-
-
-def _markdown(columns: list[Column]) -> str:
-    escape = partial(_MARKDOWN_SYNTAX.sub, lambda found: _ENTITIES.get(found[0], "\\" + found[0]))
-    rows = _escaped(columns, escape, str)
-    widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]
-    layout = list(zip(widths, (column.numeric for column in columns), strict=True))
-    lines = [
-        "".join(
-            f"| {cell:{'>' if numeric else '<'}{width}} "
-            for cell, (width, numeric) in zip(row, layout, strict=True)
-        )
-        for row in rows
-    ]
-    rule = "".join(
-        f"|{'-' * (n + 1)}:" if numeric else f"|:{'-' * (n + 1)}" for n, numeric in layout
-    )
-    return "\n".join(f"{line}|" for line in [lines[0], rule, *lines[1:]])
-
-
-_LATEX = str.maketrans(
-    {character: "\\" + character for character in "&%$#_{}"}
-    # After the `\\` that ends a row, `[` and `*` would be read as its options.
-    | {character: f"{{{character}}}" for character in "[]*"}
-    | {
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        "'": r"\textquotesingle{}",
-        "`": r"\textasciigrave{}",
-        '"': r"\texttt{\char34}",
-        "−": "$-$",
-        "∞": r"$\infty$",
-    }
-)
-
-
-def _latex(columns: list[Column]) -> str:
-    def text(words: str) -> str:
-        # Two hyphens or commas in a row would print as one other character.
-        return re.sub(r"([-,])(?=\1)", r"\1{}", words.translate(_LATEX))
-
-    rows = _escaped(columns, text, lambda number: text(cells.true_minus(number)))
-    header, *body = (" & ".join(row) + r" \\" for row in rows)
-    alignment = "".join("r" if column.numeric else "l" for column in columns)
-    lines = [r"\hline", header, r"\hline", *body, r"\hline"]
-    return "\n".join([rf"\begin{{tabular}}{{{alignment}}}", *lines, r"\end{tabular}"])
-
-
-def _html(columns: list[Column]) -> str:
-    def line(row: tuple[str, ...], tag: str) -> str:
-        return "<tr>{}</tr>".format(
-            "".join(
-                f'<{tag} style="text-align:{"right" if column.numeric else "left"}">{cell}</{tag}>'
-                for cell, column in zip(row, columns, strict=True)
-            )
-        )
-
-    header, *body = _escaped(columns, html.escape, lambda n: html.escape(cells.true_minus(n)))
-    lines = ["<thead>", line(header, "th"), "</thead>", "<tbody>"]
-    return "\n".join(
-        ["<table>", *lines, *(line(row, "td") for row in body), "</tbody>", "</table>"]
-    )

@@ -64,11 +64,10 @@ def _draws(
     if (basis := _FOLDER / name / "spline_basis.parquet").exists():
         data = data.join(pl.read_parquet(basis, glob=False), on="obs", maintain_order="left")
     parameters = {column.name: column.to_numpy().astype(float) for column in posterior}
-    outcome = STUDIES[name](
-        {column.name: column.to_numpy()[:, None] for column in data}, parameters
-    )
+    covariates = {column.name: column.to_numpy()[:, None] for column in data}
+    outcome = STUDIES[name](covariates, parameters)
     shape = data.height, posterior.height
-    values = {"log_lik": outcome.log_density(data["y"].to_numpy()[:, None])}
+    values = {"log_lik": outcome.log_density(covariates["y"])}
     if predictive:
         values |= {
             "y_rep": outcome.simulate(np.random.default_rng(2030), shape),
@@ -77,11 +76,7 @@ def _draws(
     labels = {
         "chain": posterior["chain"].to_numpy(),
         "draw": posterior["draw"].to_numpy(),
-        "obs": data["obs"].to_numpy()[:, None],
+        "obs": covariates["obs"],
     }
-    return pl.DataFrame(
-        {
-            column: np.broadcast_to(array, shape).ravel()
-            for column, array in (labels | values).items()
-        }
-    )
+    columns = (labels | values).items()
+    return pl.DataFrame({name: np.broadcast_to(array, shape).ravel() for name, array in columns})

@@ -33,9 +33,8 @@ class Continuous:
         )
 
     def simulate(self, rng: np.random.Generator, shape: tuple[int, int]) -> Values:
-        return self.mean + self.scale * (
-            rng.standard_normal(shape) if self.nu is None else rng.standard_t(self.nu, shape)
-        )
+        noise = rng.standard_normal(shape) if self.nu is None else rng.standard_t(self.nu, shape)
+        return self.mean + self.scale * noise
 
 
 @dataclass
@@ -82,16 +81,11 @@ def _milk(x: Named, p: Named) -> Continuous:
 
 def _sleepstudy(x: Named, p: Named) -> Continuous:
     def coefficient(term: str) -> Values:
-        return np.array(
-            [
-                p[f"b_{term}"] + p.get(f"r_Subject[{subject},{term}]", 0)
-                for subject in x["Subject"].flat
-            ]
-        )
+        own = (p.get(f"r_Subject[{subject},{term}]", 0) for subject in x["Subject"].flat)
+        return np.array([p[f"b_{term}"] + offset for offset in own])
 
-    return Continuous(
-        coefficient("Intercept") + coefficient("Days") * x["Days"], p["sigma"], p.get("nu")
-    )
+    mean = coefficient("Intercept") + coefficient("Days") * x["Days"]
+    return Continuous(mean, p["sigma"], p.get("nu"))
 
 
 def _roaches(x: Named, p: Named) -> Counts:
@@ -107,9 +101,8 @@ def _roaches(x: Named, p: Named) -> Counts:
 
 
 def _eight_schools(x: Named, p: Named) -> Continuous:
-    return Continuous(
-        np.array([p.get(f"theta[{obs}]", p["mu"]) for obs in x["obs"].flat]), x["sigma"]
-    )
+    effects = [p.get(f"theta[{obs}]", p["mu"]) for obs in x["obs"].flat]
+    return Continuous(np.array(effects), x["sigma"])
 
 
 STUDIES: dict[str, Callable[[Named, Named], Continuous | Counts]] = {

@@ -55,50 +55,47 @@ def compare(comparison: Any, **layout: Unpack[Layout]) -> alt.ConcatChart:
         flags=cells.texts(table.with_columns(flags=flags)["flags"]),
     )
     size = look.grid(2, {"width": 230, **layout}, height=_ROW_HEIGHT * rows.height)
-    named = look.tooltip("score", "difference", "flags")
-    named.insert(0, alt.Tooltip("row:N", title="model"))
-
-    def panel(field: str, title: str, *extra: alt.Chart, labels: bool = True) -> Any:
-        base = alt.Chart().encode(look.on_rows(list(names), labels=labels), tooltip=named)
-        x = look.on_x(f"{field}_at", title, zero=False, nice=False, padding=10)
-        bars = [
-            base.mark_rule(color=look.BLUE, strokeWidth=thickness).encode(
-                x=f"{field}_low{reach}:Q", x2=f"{field}_high{reach}"
-            )
-            for reach, thickness in ((2, 1.2), (1, 3.5))
-        ]
-        point = base.mark_point(fill="white", stroke=look.INK, size=50, opacity=1).encode(x)
-        return alt.layer(*extra, *bars, point, width=size.width, height=size.height)
-
-    beside = alt.Chart().encode(y="row:N", x=alt.value("width"))
-    has_flags = bool((rows["flags"] != "").any())
-    words = [
-        beside.mark_text(
-            align="left", dx=10, dy=alt.ExprRef("datum.flags ? -6 : 0"), color=look.INK
-        ).encode(text="difference:N"),
-        beside.mark_text(align="left", dx=10, dy=7, color="#B34700", fontSize=10).encode(
-            text="flags:N"
-        ),
-    ]
     chart = alt.concat(
-        panel("score", score if by_metric else "elpd (higher is better)"),
-        panel(
-            "difference",
-            f"{score} difference from {baseline}",
-            look.rule(x=alt.datum(0)),
-            *words,
-            labels=size.columns == 1,
-        ),
+        _panel(rows, size, "score", score if by_metric else "elpd (higher is better)"),
+        _panel(rows, size, "difference", f"{score} difference from {baseline}", *_annotations()),
         data=look.inline(rows),
         columns=size.columns,
     )
     notes = [
         "Bars reach one and two standard errors. Judge by the differences: models err on the "
         "same observations, so their own intervals can overlap when one is clearly better.",
-        "Flags, in red, are reasons for caution." if has_flags else "",
+        "Flags, in red, are reasons for caution." if (rows["flags"] != "").any() else "",
         "" if table[value].is_finite().all() else "An infinite score has no point.",
     ]
     return look.titled(chart, "Model comparison", notes, size.columns * size.width + 140)
+
+
+def _panel(rows: pl.DataFrame, size: look.Grid, field: str, title: str, *behind: Any) -> Any:
+    named = [alt.Tooltip("row:N", title="model"), *look.tooltip("score", "difference", "flags")]
+    is_leftmost = field == "score" or size.columns == 1
+    base = alt.Chart().encode(look.on_rows(list(rows["row"]), labels=is_leftmost), tooltip=named)
+    bars = [
+        base.mark_rule(color=look.BLUE, strokeWidth=thickness).encode(
+            x=f"{field}_low{reach}:Q", x2=f"{field}_high{reach}"
+        )
+        for reach, thickness in ((2, 1.2), (1, 3.5))
+    ]
+    x = look.on_x(f"{field}_at", title, zero=False, nice=False, padding=10)
+    point = base.mark_point(fill="white", stroke=look.INK, size=50, opacity=1).encode(x)
+    return alt.layer(*behind, *bars, point, width=size.width, height=size.height)
+
+
+def _annotations() -> list[alt.Chart]:
+    """The line at 0, and each difference and its flags in words beside the panel."""
+    beside = alt.Chart().encode(y="row:N", x=alt.value("width"))
+    raised = alt.ExprRef("datum.flags ? -6 : 0")
+    difference = beside.mark_text(align="left", dx=10, dy=raised, color=look.INK)
+    flags = beside.mark_text(align="left", dx=10, dy=7, color="#B34700", fontSize=10)
+    return [
+        look.rule(x=alt.datum(0)),
+        difference.encode(text="difference:N"),
+        flags.encode(text="flags:N"),
+    ]
 
 
 def _interval(table: pl.DataFrame, value: str, error: str, field: str) -> list[pl.Series]:
@@ -116,12 +113,12 @@ def _interval(table: pl.DataFrame, value: str, error: str, field: str) -> list[p
     return [pl.Series(field, words), at.alias(f"{field}_at"), *ends]
 
 
-def weights(table: Any, **layout: Unpack[Layout]) -> alt.LayerChart:
+def weights(weights: Any, **layout: Unpack[Layout]) -> alt.LayerChart:
     """Each model's weight in the combined prediction.
 
     Parameters
     ----------
-    table
+    weights
         The result of `plo.weights` or `plo.compare`; or a pointwise table, for stacking weights.
     **layout
         See `Layout`.
@@ -132,7 +129,7 @@ def weights(table: Any, **layout: Unpack[Layout]) -> alt.LayerChart:
     alt.LayerChart(...)
     """
     look.check_options(layout, Layout)
-    table = rereadable(table)
+    table = rereadable(weights)
     if isinstance(table, dict) or has_columns(table, "obs"):
         table = weigh_models(table)
     table = result(table, "plot.weights", ["weight"], "weights")

@@ -34,10 +34,8 @@ def parameter_draws(
         of_models = pl.col("model").is_in(models)
         available = pairs.filter(of_models).group_by("parameter", maintain_order=True).len()
         known = available["parameter"].to_list()
-        wanted = (
-            _matching(known, parameters)
-            or known[: max(1, int((available["len"].cum_sum() <= most).sum()))]
-        )
+        n_fitting = max(1, int((available["len"].cum_sum() <= most).sum()))
+        wanted = _matching(known, parameters) or known[:n_fitting]
         rows = frame.filter(of_models, pl.col("parameter").is_in(wanted)).collect()
     rows = _labelled(rows).sort(
         pl.col("parameter").cast(pl.Enum(wanted)),

@@ -50,9 +50,7 @@ def trace(
     """
     look.check_options(layout, Layout)
     look.check_count("max_points", max_points)
-    rows, models, left_out = parameter_draws(
-        posterior, "plot.trace", parameters, models, _MOST_TRACES
-    )
+    rows, models, notes = parameter_draws(posterior, "plot.trace", parameters, models, _MOST_TRACES)
     line, value = ["model", "parameter", "chain"], pl.col("value")
     n_draws = rows.height
     if n_draws > max_points:
@@ -76,14 +74,10 @@ def trace(
             tooltip=[*look.tooltip("chain"), alt.Tooltip("draw:Q"), *look.tooltip(value="value")],
         )
     )
-    thinned = (
-        f"Thinned to {rows.height:,} of {n_draws:,} draws: the highest and lowest of each stretch."
-    )
-    notes = [
-        "Chains that have converged cover the same range and do not drift.",
-        *left_out,
-        thinned if rows.height < n_draws else "",
-    ]
+    notes = ["Chains that have converged cover the same range and do not drift.", *notes]
+    if rows.height < n_draws:
+        kept = f"{rows.height:,} of {n_draws:,} draws"
+        notes.append(f"Thinned to {kept}: the highest and lowest of each stretch.")
     size = look.grid(rows["panel"].n_unique(), layout, height=110)
     return look.panels([lines], rows, size, "Traces", notes, independent=["x", "y"])
 
@@ -108,9 +102,7 @@ def forest(
     alt.LayerChart(...)
     """
     look.check_options(layout, Layout)
-    rows, models, left_out = parameter_draws(
-        posterior, "plot.forest", parameters, models, _MOST_ROWS
-    )
+    rows, models, notes = parameter_draws(posterior, "plot.forest", parameters, models, _MOST_ROWS)
     rows = rows.group_by("parameter", "model", maintain_order=True).agg(
         pl.col("value").quantile(level, "linear").alias(name) for name, level in _QUANTILES.items()
     )
@@ -119,9 +111,8 @@ def forest(
     names = rows["row"].unique(maintain_order=True).to_list()
     present = [name for name in shown.values() if name in set(rows["model"])]
     # A row's models are spread about its middle, however many of them have that parameter.
-    rows = rows.with_columns(offset=(pl.int_range(pl.len()) - (pl.len() - 1) / 2).over("row")).drop(
-        "parameter"
-    )
+    offset = pl.int_range(pl.len()) - (pl.len() - 1) / 2
+    rows = rows.with_columns(offset=offset.over("row")).drop("parameter")
     most = int(rows["row"].unique_counts().sort()[-1])
     size = look.grid(1, {"width": 460, **layout}, height=len(names) * (12 + 10 * most))
     spread = alt.Scale(domain=[-most / 2 - 0.5, most / 2 + 0.5])
@@ -142,5 +133,5 @@ def forest(
         width=size.width,
         height=size.height,
     )
-    notes = ["Medians, with central 50% (thick) and 90% (thin) intervals.", *left_out]
+    notes = ["Medians, with central 50% (thick) and 90% (thin) intervals.", *notes]
     return look.titled(chart, "Posterior intervals", notes, size.width + 40)

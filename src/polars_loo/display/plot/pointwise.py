@@ -38,7 +38,7 @@ def pareto_k(
     *,
     x: str | None = None,
     label: str | None = None,
-    n_labels: int = 5,
+    n_labels: int = 3,
     models: Names | None = None,
     data: Any = None,
     **options: Unpack[Options],
@@ -101,9 +101,10 @@ def pareto_k(
         *scatter.marks(rows, _K_STYLES, y, scatter.tooltip(rows, "k")),
     ]
     values = rows["limit"].round(2).unique()
+    value = f" ({values[0]:g})" if len(values) == 1 else ""
     notes = [
-        f"Estimates above the dashed threshold{f' ({values[0]:g})' if len(values) == 1 else ''} "
-        "are unreliable. Above the solid line at 1, more draws will not help.",
+        f"Estimates above the dashed threshold{value} are unreliable.",
+        "Above the solid line at 1, more draws will not help.",
         f"Not drawn: {counted(n_without, 'estimate')} with no k." if n_without else "",
         *notes,
     ]

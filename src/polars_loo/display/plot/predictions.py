@@ -93,11 +93,11 @@ def intervals(
     thickness = min(6, max(1, 0.6 * scatter.size.width / panels[0].height))
     named = scatter.tooltip(rows, y="y", q5="5%", q50="median", q95="95%")
     base = alt.Chart().encode(scatter.x(), tooltip=named)
+    bars = base.mark_rule(color=look.SKY, opacity=0.55, strokeWidth=thickness)
+    medians = base.mark_tick(color=look.BLUE, size=thickness + 2, orient="horizontal")
     layers = [
-        base.mark_rule(color=look.SKY, opacity=0.55, strokeWidth=thickness).encode(
-            y="q5:Q", y2="q95"
-        ),
-        base.mark_tick(color=look.BLUE, size=thickness + 2, orient="horizontal").encode(y="q50:Q"),
+        bars.encode(y="q5:Q", y2="q95"),
+        medians.encode(y="q50:Q"),
         *scatter.marks(rows, _INTERVAL_STYLES, y, named),
     ]
     notes = [

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from ...errors import InputError
+from ...errors import InputError, counted
 from .. import cells
 from . import look
 from .look import Layout, alt
@@ -39,7 +39,7 @@ def ppc(checks: Any, **layout: Unpack[Layout]) -> alt.FacetChart:
     look.check_options(layout, Layout)
     table = result(checks, "plot.ppc", ["statistic", "observed", "p_value", "replicated"], "ppc")
     names = row_names(table, group_columns(table.columns, "statistic"), "plot.ppc", "statistic")
-    parts, trimmed, n_draws_lost = [], False, 0
+    parts, trimmed, n_lost = [], False, 0
     for name, observed, p, replicated in zip(
         names, table["observed"], table["p_value"], table["replicated"], strict=True
     ):
@@ -50,7 +50,7 @@ def ppc(checks: Any, **layout: Unpack[Layout]) -> alt.FacetChart:
         edges = _edges(finite, observed)
         counts, _ = np.histogram(finite, edges)
         trimmed |= bool(counts.sum() < len(finite))
-        n_draws_lost += len(values) - len(finite)
+        n_lost += len(values) - len(finite)
         bars = pl.DataFrame({"low": edges[:-1], "high": edges[1:], "share": counts / len(finite)})
         parts.append(
             bars.with_columns(
@@ -84,18 +84,14 @@ def ppc(checks: Any, **layout: Unpack[Layout]) -> alt.FacetChart:
         "If the model fits, the observed value lies among the replicated ones; a tail "
         "probability p near 0 or 1 says that it does not.",
         "Long tails are cut at 1% and 99%." if trimmed else "",
-        f"Replicated values that are not finite ({n_draws_lost:,}) are left out."
-        if n_draws_lost
-        else "",
+        f"Left out: {counted(n_lost, 'replication')} without a finite value." if n_lost else "",
     ]
     # Each statistic gets a column of its own, where they fit.
     if 1 < (n_statistics := table["statistic"].n_unique()) <= 4:
         layout = {"columns": n_statistics, **layout}
     size = look.grid(table.height, layout, height=200 if table.height == 1 else 140)
-    title = "Posterior predictive checks"
-    return look.panels(
-        [histogram, line], pl.concat(parts), size, title, notes, independent=["x", "y"]
-    )
+    title, rows = "Posterior predictive checks", pl.concat(parts)
+    return look.panels([histogram, line], rows, size, title, notes, independent=["x", "y"])
 
 
 def _edges(values: NDArray[Any], observed: float | None) -> NDArray[Any]:

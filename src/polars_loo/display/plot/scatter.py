@@ -124,19 +124,15 @@ class Scatter:
         names = rows["name" if "name" in rows.columns else "observation"]
         ranked = rows.select(priority=priority).with_row_index().drop_nulls()
         wanted = ranked.sort("priority", descending=True, maintain_order=True)["index"][:most]
-        tags = place_tags(
-            {row: names[row] for row in wanted}, across, down * self.size.height, self.size
-        )
+        words = {row: names[row] for row in wanted}
+        tags = place_tags(words, across, down * self.size.height, self.size)
         return rows.with_row_index().join(tags, on="index", how="left", maintain_order="left")
 
     def _tags(self, y: alt.Y) -> list[alt.Chart]:
         """The labels, each on a white outline that hides the lines behind it."""
-        where: dict[str, Any] = {
-            name: alt.ExprRef(f"datum.{name}") for name in ("align", "dx", "dy")
-        }
-        text = (
-            alt.Chart().transform_filter("isValid(datum.tag)").encode(x=self.x(), y=y, text="tag:N")
-        )
+        where: Any = {name: alt.ExprRef(f"datum.{name}") for name in ("align", "dx", "dy")}
+        text = alt.Chart().transform_filter("isValid(datum.tag)")
+        text = text.encode(x=self.x(), y=y, text="tag:N")
         styles: list[dict[str, Any]] = [
             {"stroke": "white", "strokeWidth": 3, "strokeJoin": "round", "aria": False},
             {"color": look.INK},
