@@ -72,6 +72,14 @@ def test_threads_change_no_result(name, contended, tmp_path):
             assert_same(frame, draws, check_row_order=False)
 
 
+def test_a_lazy_wide_table_may_be_collected_by_several_threads(contended, tmp_path):
+    with plo.Config(spill_dir=tmp_path), ThreadPoolExecutor(3) as pool:
+        pointwise = plo.loo(WIDE.lazy().filter(pl.col(".chain") >= 0))
+        for frame in pool.map(pl.LazyFrame.collect, [pointwise] * 6):
+            assert_same(frame, plo.loo(WIDE))
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_cut_is_noticed_whichever_batch_ends_last(contended, tmp_path):
     WIDE[:-1].write_csv(path := tmp_path / "fit.csv")
     for _ in range(5):

@@ -1,6 +1,7 @@
 """Tables with a row per draw and a column per observation or parameter."""
 
-from collections.abc import Iterator, Mapping
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
@@ -74,6 +75,16 @@ def rows_by_model(labels: pl.DataFrame, model: str | None, owner: str) -> list[R
     return found
 
 
+class _Staged(list[Part]):
+    """Batches put aside until their last reader lets go, as a lazy result may have several."""
+
+    def __init__(self, batches: Iterable[pl.DataFrame]) -> None:
+        with ExitStack() as cleanup:
+            frames = [frame.lazy() for frame in stage(batches, cleanup)]
+            weakref.finalize(self, cleanup.pop_all().close)
+        super().__init__([Part(pl.concat(frames))] if frames else [])
+
+
 @dataclass(eq=False, kw_only=True)
 class Wide(BlockSource):
     """Frames or columnar files, read some columns at a time."""
@@ -83,22 +94,15 @@ class Wide(BlockSource):
     selection: Selection
     n_chains: int | None
     unread: Iterator[pl.DataFrame] | None = None
-    _cleanup: ExitStack | None = field(default=None, init=False)
-    _staged: list[Part] | None = field(default=None, init=False)
+    _staged: _Staged | None = field(default=None, init=False)
 
     def _readable(self) -> list[Part]:
         """What can be read only once, or only slowly, is first put aside."""
-        if self.unread is None and all(
-            path or isinstance(frame, pl.DataFrame) or is_plain_scan(frame)
-            for frame, path, _ in self.parts
-        ):
+        if self.unread is None and all(map(_is_cheap_to_reread, self.parts)):
             return self.parts
-        if self._staged is None:
-            self._cleanup = ExitStack()
-            batches = self.unread or read_batches(self.parts[0].frame)
-            frames = [frame.lazy() for frame in stage(batches, self._cleanup)]
-            self._staged = [Part(pl.concat(frames))] if frames else []
-        return self._staged
+        if (staged := self._staged) is None:
+            staged = self._staged = _Staged(self.unread or read_batches(self.parts[0].frame))
+        return staged
 
     def loaders(self) -> Iterator[Loader]:
         parts, names = self._readable(), self.schema.names()
@@ -133,12 +137,14 @@ class Wide(BlockSource):
         return [rows.block(self.selection.keys[span], values) for rows in groups]
 
     def can_travel(self) -> bool:
-        return self.unread is None and self._cleanup is None
+        return self.unread is None and self._staged is None
 
     def close(self) -> None:
-        if self._cleanup:
-            self._cleanup.close()
-            self._cleanup = self._staged = None
+        self._staged = None
+
+
+def _is_cheap_to_reread(part: Part) -> bool:
+    return bool(part.path) or isinstance(part.frame, pl.DataFrame) or is_plain_scan(part.frame)
 
 
 def _columns(part: Part, names: list[str]) -> pl.DataFrame:
