@@ -139,8 +139,8 @@ class Grid:
             table = table.hstack([long_table(a, column)[column] for column, a in arrays.items()])
             calls = {"array": partial(verb, *arrays.values())}
             if name == "convergence":
-                peers = self.theirs(name, mean)
-                calls |= self.tables(verb, table.rename({"obs": "parameter"}))
+                peers, names = self.theirs(name, mean), pl.format("theta[{}]", "obs")
+                calls |= self.tables(verb, table.with_columns(parameter=names).drop("obs"))
                 ess = [pl.col("value").loo.ess(kind=kind).alias(kind) for kind in ("bulk", "tail")]
                 calls["expression"] = partial(aggregated, table, [pl.col("value").loo.rhat(), *ess])
             else:

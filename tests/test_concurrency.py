@@ -1,5 +1,6 @@
 """Executors, threads, processes, interruptions and full disks."""
 
+import gc
 import multiprocessing
 import os
 import pickle
@@ -149,6 +150,27 @@ def test_many_threads_at_once():
     with plo.Config(memory_budget="1MB"), ThreadPoolExecutor(9) as pool:
         for found in pool.map(lambda draws: plo.compare(plo.loo(draws)).lazy().collect(), inputs):
             assert_same(found, plo.compare(EXPECTED), 1e-9)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda stream: plo.loo({"a": stream, "b": TABLE.lazy().filter(model="b")}),
+        lambda stream: plo.predict(TABLE.lazy().filter(model="a"), stream, data=DATA),
+        lambda stream: plo.criteria({"a": stream, "b": TABLE.lazy().filter(model="b")}),
+    ],
+)
+def test_a_lazy_result_is_collected_again_and_at_once(build, restless_threads, tmp_path):
+    first = TABLE.filter(model="a")
+    expected = build(first).collect()
+    with plo.Config(memory_budget="4MB", spill_dir=tmp_path), ThreadPoolExecutor(3) as pool:
+        result = build(first.to_arrow().to_reader(5000))
+        for found in pool.map(pl.LazyFrame.collect, [result.clone() for _ in range(4)]):
+            assert_same(found, expected)
+    assert list(tmp_path.iterdir())
+    del result
+    gc.collect()
+    assert not list(tmp_path.iterdir())
 
 
 def run(script, *arguments, **environment):

@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import polars as pl
 import pytest
+from click.testing import CliRunner
 from support import DATA, assert_same
-from typer.testing import CliRunner
 
 import polars_loo as plo
-from polars_loo.cli import app
+from polars_loo.cli.commands import app
 
 FORMATS = DATA / "formats"
 BOTH = ["height", "count"]

@@ -5,6 +5,7 @@ import gc
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -55,9 +56,15 @@ def test_the_scan_of_a_stream_can_be_collected_again(budget, tmp_path):
 
 
 def test_a_stream_that_failed_does_not_come_back_empty():
-    scanned = plo.scan(long_table(ARRAY).with_columns(pl.col("obs").shift()).to_arrow().to_reader())
-    for message in "is null", "broke off":
-        with pytest.raises(plo.InputError, match=message):
+    (batch,) = long_table(ARRAY).to_arrow().to_batches()
+
+    def breaking():
+        yield batch
+        raise OSError("connection lost")
+
+    scanned = plo.scan(pa.RecordBatchReader.from_batches(batch.schema, breaking()))
+    for kind, message in (Exception, "connection lost"), (plo.InputError, "read already"):
+        with pytest.raises(kind, match=message):
             scanned.collect()
 
 

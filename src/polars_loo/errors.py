@@ -45,6 +45,13 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + "s" * (count != 1)
 
 
+def unreadable(owner: str, error: BaseException) -> InputError:
+    reason = str(error).strip().partition("\n")[0][:200] or type(error).__name__
+    return InputError(
+        f"{owner} could not be read ({reason}). Check that it is complete, or write it again."
+    )
+
+
 def check_choice(name: str, value: object, choices: Iterable[object]) -> None:
     if value not in (choices := list(choices)):
         raise InputError(

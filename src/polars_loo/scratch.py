@@ -3,6 +3,7 @@
 import errno
 import tempfile
 import threading
+import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -13,7 +14,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from .config import settings
-from .errors import DiskFullError
+from .errors import DiskFullError, InputError
 from .interrupts import check_wanted
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -91,23 +92,56 @@ class Shelf:
             self._file.close()
 
 
-def stage(batches: Iterable[pl.DataFrame], cleanup: ExitStack) -> list[pl.DataFrame | pl.LazyFrame]:
-    """Read a stream once, so that it can be read again until `cleanup` closes."""
-    parts: list[pl.DataFrame | pl.LazyFrame] = []
-    held: list[pl.DataFrame] = []
-    size, parent, folder = 0, _spill_folder(), None
-    for batch in batches:
-        check_wanted()
-        held.append(batch)
-        size += int(batch.estimated_size())
-        if size > settings().memory_budget // 8:
-            with reporting_full_disk(parent, _SPILL_REMEDY):
-                if folder is None:
-                    parent.mkdir(parents=True, exist_ok=True)
-                    temporary = tempfile.TemporaryDirectory(prefix="polars-loo-", dir=parent)
-                    folder = Path(cleanup.enter_context(temporary))
-                path = folder / f"{len(parts)}.arrow"
-                pl.concat(held).write_ipc(path)
-            parts.append(pl.scan_ipc(path, glob=False))
-            held, size = [], 0
-    return [*parts, pl.concat(held)] if held else parts
+class Staged(list[pl.DataFrame | pl.LazyFrame]):
+    """A stream's batches, put aside to be read again until this is closed or forgotten."""
+
+    def __init__(self, batches: Iterable[pl.DataFrame]) -> None:
+        held: list[pl.DataFrame] = []
+        size, parent, folder = 0, _spill_folder(), None
+        with ExitStack() as cleanup:
+            for batch in batches:
+                check_wanted()
+                held.append(batch)
+                size += int(batch.estimated_size())
+                if size > settings().memory_budget // 8:
+                    with reporting_full_disk(parent, _SPILL_REMEDY):
+                        folder = folder or _temporary_folder(parent, cleanup)
+                        pl.concat(held).write_ipc(path := folder / f"{len(self)}.arrow")
+                    self.append(pl.scan_ipc(path, glob=False))
+                    held, size = [], 0
+            self.extend([pl.concat(held)] if held else [])
+            self.close = weakref.finalize(self, cleanup.pop_all().close)
+
+
+def _temporary_folder(parent: Path, cleanup: ExitStack) -> Path:
+    parent.mkdir(parents=True, exist_ok=True)
+    folder = tempfile.TemporaryDirectory(prefix="polars-loo-", dir=parent)
+    return Path(cleanup.enter_context(folder))
+
+
+class Replay:
+    """A stream that can be read only once, staged when it is first needed.
+
+    One that is `lasting` outlives `close`, for a lazy result that may be collected again.
+    """
+
+    def __init__(self, batches: Iterator[pl.DataFrame], label: str, *, lasting: bool) -> None:
+        self._unread: Iterator[pl.DataFrame] | None = batches
+        self._staged: Staged | None = None
+        self._label, self._lasting, self._lock = label, lasting, threading.Lock()
+
+    def frames(self) -> Staged:
+        with self._lock:
+            if self._unread is not None:
+                batches, self._unread = self._unread, None
+                self._staged = Staged(batches)
+            if self._staged is None:
+                raise InputError(
+                    f"{self._label} is a stream, which has been read already. Pass a new one."
+                )
+            return self._staged
+
+    def close(self) -> None:
+        if self._staged is not None and not self._lasting:
+            self._staged.close()
+            self._staged = None

@@ -147,9 +147,10 @@ class _PredictingFolds(_Predicting, FoldJob):
 def _with_predictive(draws: DrawsLike, predictive: DrawsLike, read: ReadOptions) -> list[Source]:
     if predictive is None:
         return open_sources(draws, Request(read, ("log_lik", "y_rep"), ("y_mean",)))
+    lazy = is_lazy(draws) or is_lazy(predictive)
     shared = {name: value for name, value in read.items() if name not in ("var", "log_lik")}
-    partners = open_sources(predictive, Request(shared, ("y_rep",), ("y_mean",)))
-    sources = open_sources(draws, Request(read))
+    partners = open_sources(predictive, Request(shared, ("y_rep",), ("y_mean",), lazy=lazy))
+    sources = open_sources(draws, Request(read, lazy=lazy))
     pairs = []
     for source in sources:
         own = [

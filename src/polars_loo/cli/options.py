@@ -40,7 +40,7 @@ SECTIONS = {
         _option("--dims", "The axes of an array, such as draw,obs.", "AXES", type=_axes),
         _option("--n-chains", "Chains end to end, where they have no labels.", type=int),
         _option("--on-nan", "'drop' leaves out observations with a NaN.", "drop"),
-        _option("--on-truncated", "'keep' uses the whole draws of a cut file.", "keep"),
+        _option("--on-truncated", "'keep' allows a cut file, or unequal chains.", "keep"),
     ],
     "scoring": [
         _option("--r-eff", "The draws' relative efficiency.", "auto|NUMBER", type=_number_or_word),

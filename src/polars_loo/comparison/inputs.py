@@ -13,7 +13,7 @@ from ..data import Data, as_frame, key_of
 from ..engine.lazy import deferred
 from ..errors import InputError, check_choice, listed
 from ..schema import DEFAULT_MODEL, POINTWISE, Names, col, names, stack_models
-from ..scratch import stage
+from ..scratch import Staged
 from ..sources import is_lazy
 from ..sources.batches import in_memory, stream
 from .rows import Rows
@@ -153,33 +153,35 @@ class Input:
 
         return deferred(self._verb, full, results) if self._lazy else pl.concat(list(results()))
 
+    def _settled(self, cleanup: ExitStack) -> tuple[pl.LazyFrame, bool]:
+        """A frame that is cheap to pass over several times, and whether it may be held."""
+        frame = self._frame
+        if not self._stored and (not self._lazy or in_memory(frame)):
+            return frame, True
+        if not _COSTLY.search(re.sub(r'"[^"]*"|SCAN \[.*', "", frame.explain())):
+            return frame, _fits_budget(frame)
+        # PSIS, or any other real work, must run once.
+        cleanup.callback((parts := Staged(stream(frame))).close)
+        empty = pl.LazyFrame(schema=frame.collect_schema())
+        held = all(isinstance(part, pl.DataFrame) for part in parts)
+        return pl.concat([part.lazy() for part in parts] or [empty]), held
+
+    def _with_data(self, frame: pl.LazyFrame, data: Data) -> pl.LazyFrame:
+        keys = frame.select(pl.col("obs").drop_nulls().unique().sort()).collect()
+        known = data.rows_for(keys["obs"])
+        if not self._joined:
+            return frame
+        rows = keys.hstack([known[name] for name in self._joined])
+        return frame.join(rows.lazy(), on="obs", how="left", maintain_order="left")
+
     def _rows(self, cleanup: ExitStack) -> Rows:
-        frame, held = self._frame, not self._stored and (not self._lazy or in_memory(self._frame))
-        # Verbs pass over the rows several times; PSIS, or any other real work, must run once.
-        if (
-            self._lazy
-            and not held
-            and _COSTLY.search(re.sub(r'"[^"]*"|SCAN \[.*', "", frame.explain()))
-        ):
-            parts = stage(stream(frame), cleanup)
-            held = all(isinstance(part, pl.DataFrame) for part in parts)
-            empty = pl.LazyFrame(schema=frame.collect_schema())
-            frame = pl.concat([part.lazy() for part in parts] or [empty])
-        elif not held:
-            held = _fits_budget(frame)
+        frame, held = self._settled(cleanup)
         if self._data:
-            keys = frame.select(pl.col("obs").drop_nulls().unique().sort()).collect()
-            known = self._data.rows_for(keys["obs"])
-            rows = keys.hstack([known[name] for name in self._joined])
-            frame = (
-                frame.join(rows.lazy(), on="obs", how="left", maintain_order="left")
-                if self._joined
-                else frame
-            )
-        columns = [pl.col(name) for name in self.columns]
-        for number, (name, dtype) in enumerate(frame.select(columns).collect_schema().items()):
-            if name not in ("obs", "y") and dtype != (wanted := _TYPES.get(name, pl.Float64())):
-                columns[number] = columns[number].cast(wanted)
+            frame = self._with_data(frame, self._data)
+        schema, columns = frame.collect_schema(), []
+        for name in self.columns:
+            dtype = schema[name] if name in ("obs", "y") else _TYPES.get(name, pl.Float64())
+            columns.append(pl.col(name) if schema[name] == dtype else pl.col(name).cast(dtype))
         # Under private names, `by` may name any column, even one that the verb computes with.
         by = {f"by {number}": col(name) for number, name in enumerate(self.by)}
         typed = frame.select(*columns, **by)

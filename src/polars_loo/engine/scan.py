@@ -1,9 +1,7 @@
 """Any source as a long table."""
 
-import threading
-import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import closing
 from functools import cache, partial
 from operator import call
 from typing import Unpack
@@ -14,9 +12,7 @@ import polars as pl
 from ..data import Data
 from ..errors import InputError
 from ..schema import cast_key, col, common_key_type, key_parts, obs_of
-from ..scratch import stage
 from ..sources import Block, BlockSource, DrawsLike, Grid, ReadOptions, Source, Table
-from ..sources.batches import read_batches
 from ..sources.columns import unknown_columns
 from ..sources.kinds import Kind, open_variable
 from .lazy import conditions_on, deferred
@@ -138,28 +134,6 @@ def _rows(source: Source, shared: Shared) -> Iterator[pl.DataFrame]:
                 yield from _block_rows(source, block, describe)
 
 
-class _Replay:
-    """The rows of a stream, which can be read only once, kept for as long as their frame is."""
-
-    def __init__(self, rows: Iterator[pl.DataFrame], label: str) -> None:
-        self._unread: Iterator[pl.DataFrame] | None = rows
-        self._parts: list[pl.DataFrame | pl.LazyFrame] | None = None
-        self._label, self._lock, self._cleanup = label, threading.Lock(), ExitStack()
-        weakref.finalize(self, self._cleanup.close)
-
-    def __call__(self) -> Iterator[pl.DataFrame]:
-        with self._lock:
-            if self._unread is not None:
-                rows, self._unread = self._unread, None
-                self._parts = stage(rows, self._cleanup)
-        if self._parts is None:
-            raise InputError(
-                f"{self._label} is a stream, and reading it broke off before. Scan a new one."
-            )
-        for part in self._parts:
-            yield from read_batches(part)
-
-
 def _schema(sources: Sequence[Source], shared: Shared) -> pl.Schema:
     labels = [_label_types(source) for source in sources]
     if any(set(types) != set(labels[0]) for types in labels):
@@ -208,24 +182,16 @@ def scan(
     >>> plo.scan(wide, var="mu").select("parameter", "value").collect().rows()
     [('mu', 0.1), ('mu', 0.2)]
     """
-    sources = open_variable(source, kind, read)
+    sources = open_variable(source, kind, read, lazy=True)
     shared = Shared(sources)
     schema = _schema(sources, shared)
 
-    def rows_of(member: Source) -> Iterator[pl.DataFrame]:
-        return (_as(schema, rows, member) for rows in _rows(member, shared))
-
-    readers = [
-        partial(rows_of, member) if member.can_travel() else _Replay(rows_of(member), member.label)
-        for member in sources
-    ]
-
     def produce(predicate: pl.Expr | None) -> Iterator[pl.DataFrame]:
         on_model = conditions_on(predicate, {"model"})
-        for member, read_rows in zip(sources, readers, strict=True):
+        for member in sources:
             named = pl.DataFrame({"model": [member.model]})
             if member.model is None or on_model is None or named.filter(on_model).height:
-                yield from read_rows()
+                yield from (_as(schema, rows, member) for rows in _rows(member, shared))
 
     return deferred("scan", schema, produce)
 

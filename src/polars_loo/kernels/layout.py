@@ -90,9 +90,10 @@ def encode(
     mask = len(table) - 1
     for i in range(start, len(prints)):
         word = prints[i]
-        slot = ((word ^ (word >> 32)) * 0x2545F4914F6CDD1D >> 32) & mask
+        # Keys that count up get neighbouring slots; after a clash, the stride is a true hash.
+        slot = word & mask
         while table[slot, 1] >= 0 and table[slot, 0] != word:
-            slot = (slot + 1) & mask
+            slot = (slot + ((word ^ (word >> 32)) * 0x2545F4914F6CDD1D >> 32 | 1)) & mask
         if table[slot, 1] < 0:
             if 2 * count >= len(table):
                 return i, count

@@ -205,8 +205,8 @@ def kfold(
     >>> plo.summary(plo.kfold(held_out, folds=split))["elpd"].round(0).item()
     -20.0
     """
-    request = Request(read)
+    request = Request(read, lazy=is_lazy(draws) or is_lazy(full))
     kind = FoldJob if full is None else partial(_WithFullFit, full=open_sources(full, request))
     jobs = [kind(source, data, y, folds) for source in open_sources(draws, request)]
     method = held_out_method("kfold", r_eff, drop_nan=request.drop_nan, ragged=True)
-    return run("kfold", jobs, method, lazy=is_lazy(draws) or is_lazy(full), executor=executor)
+    return run("kfold", jobs, method, lazy=request.lazy, executor=executor)

@@ -75,11 +75,11 @@ class Job:
             ):
                 return None
             columns -= {"model"}
-        if (condition := conditions_on(predicate, columns)) is None:
-            return self
+        # A lazy result may be collected several times at once, so each run has its own source.
+        source, condition = self.source.replace(), conditions_on(predicate, columns)
         job = copy.copy(self)
         job.facts = copy.copy(self.facts)
-        job.source = job.facts.source = self.source.restrict(condition)
+        job.source = job.facts.source = source if condition is None else source.restrict(condition)
         return job
 
     def finish(self, source: Source, scored: Scored, method: Method) -> pl.DataFrame:

@@ -1,6 +1,7 @@
 """Turning whatever a user passes as draws into sources, which all look alike to the engine."""
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, TypeAlias
@@ -51,12 +52,15 @@ def open_sources(draws: DrawsLike, request: Request) -> list[Source]:
     if not isinstance(draws, dict):
         return _open(draws, request)
     names = [str(name) for name in draws]
+    request = replace(request, lazy=request.lazy or is_lazy(draws))
     if not 0 < len(names) <= MAX_MODELS:
         raise InputError(f"The dict holds {len(names):,} models. Give from 1 to {MAX_MODELS:,}.")
     if len(set(names)) < len(names):
         raise InputError(
             f"Model names must differ as text, and {listed(draws)} do not. Rename one."
         )
+    if odd := [name for name in names if re.search("[\ud800-\udfff]", name)]:
+        raise InputError(f"The model name {odd[0]!a} is not valid text. Rename it.")
     named = zip(names, draws.values(), strict=True)
     return [
         source for name, member in named for source in _open(member, replace(request, name=name))

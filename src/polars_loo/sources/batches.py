@@ -11,7 +11,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from ..config import settings
-from ..errors import InputError
+from ..errors import unreadable
 from ..series import as_rows
 
 
@@ -21,10 +21,7 @@ def naming(owner: str) -> Iterator[None]:
     try:
         yield
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-        reason = str(error).strip().partition("\n")[0]
-        raise InputError(
-            f"{owner} could not be read ({reason}). Check that it is complete, or write it again."
-        ) from error
+        raise unreadable(owner, error) from error
 
 
 def is_plain_scan(frame: pl.LazyFrame) -> bool:

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import polars as pl
 
-from ..errors import InputError, listed
 from ..schema import common_key_type
 from .base import Source
 from .batches import naming
+from .columns import check_same_columns
 from .frames import open_table
-from .oversized import is_parquet, reader_for
+from .oversized import reader_for, scan_file
 from .paths import label_of, partitions
 from .request import Request
 from .table import Part
@@ -25,8 +25,7 @@ def open_columnar(files: Sequence[Path], request: Request) -> Source:
 def _part(path: Path) -> Part:
     label = repr(str(path))
     with naming(label):
-        scan = pl.scan_parquet if is_parquet(path) else pl.scan_ipc
-        frame = scan(path.absolute(), glob=False, hive_partitioning=False)
+        frame = scan_file(path)
         schema = frame.collect_schema()
     constants = [
         pl.lit(int(value) if name != "model" and _is_number(value) else value).alias(name)
@@ -45,12 +44,7 @@ def _common_schema(parts: Sequence[Part]) -> pl.Schema:
     schema = parts[0].frame.collect_schema()
     for part in parts[1:]:
         other = part.frame.collect_schema()
-        if differing := set(schema) ^ set(other):
-            raise InputError(
-                f"Only one of {parts[0].path} and {part.path} has the column "
-                f"{listed(sorted(differing))}. If they are different models, pass a dict or "
-                "model=plo.FILE."
-            )
+        check_same_columns(schema, other, f"{parts[0].path} and {part.path}")
         for name, dtype in other.items():
             if isinstance(dtype, pl.List | pl.Array) and dtype != schema[name]:
                 schema[name] = pl.List(pl.Float64)

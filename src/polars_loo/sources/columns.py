@@ -169,6 +169,14 @@ def _default_key(schema: pl.Schema, free: list[str], owner: str) -> list[str]:
     )
 
 
+def check_same_columns(ours: Iterable[str], theirs: Iterable[str], owners: str) -> None:
+    if differing := set(ours) ^ set(theirs):
+        raise InputError(
+            f"Only one of {owners} has the column {listed(sorted(differing))}. If they are "
+            "different models, pass a dict or model=plo.FILE."
+        )
+
+
 def check_numbers(schema: pl.Schema, name: str, owner: str, *, nested: bool = True) -> None:
     dtype = schema[name]
     while nested and isinstance(dtype, pl.List | pl.Array):

@@ -11,7 +11,7 @@ from .cell_frames import CellFrames
 from .columnar import open_columnar
 from .columns import label_columns
 from .files import open_text, reader_of
-from .oversized import IPC
+from .oversized import scan_file
 from .paths import partitions
 from .request import Request
 from .stan_config import Chain, is_stan
@@ -45,9 +45,7 @@ class Contents:
                 return self._in_text(self._head, role, first_only=first_only)
             if self._reader is not open_columnar:
                 return frozenset()
-            with self.path.open("rb") as file:
-                scan = pl.scan_ipc if file.read(len(IPC)) == IPC else pl.scan_parquet
-            frame = scan(self.path.absolute(), glob=False, hive_partitioning=False)
+            frame = scan_file(self.path)
             schema = frame.collect_schema()
             name = self._column(schema.names(), role)
             if name is None or schema[name].is_nested():

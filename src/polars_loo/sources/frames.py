@@ -7,6 +7,7 @@ from typing import Any
 import polars as pl
 
 from ..errors import InputError, listed
+from ..scratch import Replay
 from .base import Source
 from .batches import naming
 from .columns import DRAW_LABELS, R_LABELS, resolve_columns, without_chain
@@ -111,7 +112,8 @@ def _open_long(
         "variables": tuple(columns.values),
         "extras": pl.Schema({role: schema[name] for role, name in columns.extras.items()}),
     }
-    table = Table(parts=parts, columns=columns, schema=schema, unread=unread, **shared)
+    stream = None if unread is None else Replay(unread, label, lasting=request.lazy)
+    table = Table(parts=parts, columns=columns, schema=schema, stream=stream, **shared)
     if not nested:
         return table
     if columns.draw or set(nested) != set(columns.values.values()):

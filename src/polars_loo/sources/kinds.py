@@ -17,12 +17,18 @@ _OF_OBSERVATIONS = ("log_lik", "y_rep", "y_mean")
 
 
 def open_variable(
-    source: DrawsLike, kind: Kind | None, read: ReadOptions, *, optional: tuple[str, ...] = ()
+    source: DrawsLike,
+    kind: Kind | None,
+    read: ReadOptions,
+    *,
+    optional: tuple[str, ...] = (),
+    lazy: bool = False,
 ) -> list[Source]:
     """Open what `kind` and `var=` ask for; the `optional` variables come with a log-likelihood."""
 
     def opened(role: str) -> list[Source]:
-        return open_sources(source, Request(read, (role,), optional if role == "log_lik" else ()))
+        also = optional if role == "log_lik" else ()
+        return open_sources(source, Request(read, (role,), also, lazy=lazy))
 
     if kind is not None:
         check_choice("kind", kind, [*_OF_OBSERVATIONS, "parameters"])
@@ -30,7 +36,7 @@ def open_variable(
     wanted = names(read.get("var"))
     if wanted and set(wanted) <= set(_OF_OBSERVATIONS):
         options = {name: value for name, value in read.items() if name != "var"}
-        return open_sources(source, Request(options, tuple(dict.fromkeys(wanted))))
+        return open_sources(source, Request(options, tuple(dict.fromkeys(wanted)), lazy=lazy))
     for role in _OF_OBSERVATIONS:
         if all(any(word in folded(name) for word in SPELLINGS[role]) for name in wanted):
             return opened(role)

@@ -6,13 +6,13 @@ from functools import partial
 
 import polars as pl
 
-from ..errors import InputError, listed
+from ..errors import InputError
 from ..schema import col
 from .base import Source
 from .cell_frames import CellFrames, Kind, columns_of
 from .cells import is_missing
 from .chains import check_equal_chains
-from .columns import find_column, label_columns, resolve_columns
+from .columns import check_same_columns, find_column, label_columns, resolve_columns
 from .dialect import is_number
 from .frames import open_table
 from .paths import label_of
@@ -27,12 +27,7 @@ def open_long_text(heads: Sequence[Head], request: Request) -> Source:
     """One pass checks the cells and settles the types, which a sample could get wrong."""
     label, columns = label_of([head.path for head in heads]), columns_of(heads[0])
     for head in heads[1:]:
-        if differing := set(columns) ^ set(columns_of(head)):
-            raise InputError(
-                f"Only one of {heads[0].label} and {head.label} has the column "
-                f"{listed(sorted(differing))}. If they are different models, pass a dict or "
-                "model=plo.FILE."
-            )
+        check_same_columns(columns, columns_of(head), f"{heads[0].label} and {head.label}")
     roles = _roles(columns, request, label)
     for head in heads:
         if not head.first_row:

@@ -26,6 +26,12 @@ def is_parquet(path: Path) -> bool:
         return file.read(len(PARQUET)) == PARQUET
 
 
+def scan_file(path: Path) -> pl.LazyFrame:
+    """A Parquet or IPC file, whatever its name."""
+    scan = pl.scan_parquet if is_parquet(path) else pl.scan_ipc
+    return scan(path.absolute(), glob=False, hive_partitioning=False)
+
+
 def reader_for(path: Path, constants: Sequence[pl.Expr] = ()) -> Reader | None:
     """A reader of some columns, if Polars would need more than the budget for this file."""
     budget, size = settings().memory_budget, path.stat().st_size
@@ -55,9 +61,8 @@ def reader_for_scan(frame: pl.DataFrame | pl.LazyFrame, schema: pl.Schema) -> Re
         return None
     if not (path := Path(match[1])).is_file():
         return None
-    scan = pl.scan_parquet if match[0].startswith("Parquet") else pl.scan_ipc
     reader = reader_for(path)
-    return reader if reader and scan(path, glob=False).collect_schema() == schema else None
+    return reader if reader and scan_file(path).collect_schema() == schema else None
 
 
 def _values_in(group: Any) -> int:

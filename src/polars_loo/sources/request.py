@@ -73,6 +73,8 @@ class Request:
     """What they should hold too, if the source has it."""
     name: str | None = None
     """The model's name, when a dict gave one."""
+    lazy: bool = False
+    """Whether the result is, so that the source may be read again."""
 
     def __post_init__(self) -> None:
         if unknown := set(self.options) - set(ReadOptions.__annotations__):

@@ -1,8 +1,8 @@
 """Long tables: one row per draw of an observation."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, nullcontext
-from dataclasses import dataclass, field
+from contextlib import nullcontext
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ import polars as pl
 
 from ..errors import InputError, listed
 from ..schema import PRIVATE, as_obs, col
-from ..scratch import stage
+from ..scratch import Replay
 from .base import Source, share_count
 from .batches import is_plain_scan, naming, read_batches
 from .columns import Columns
@@ -32,20 +32,15 @@ class Table(Source):
     parts: list[Part]
     columns: Columns
     schema: pl.Schema
-    unread: Iterator[pl.DataFrame] | None = None
-    """A stream, which is put aside as `parts` when first needed, as it can be read only once."""
-    _cleanup: ExitStack | None = field(default=None, init=False)
+    stream: Replay | None = None
+    """Where the rows come from instead of `parts`, if they can be read only once."""
 
     def _parts(self) -> list[Part]:
-        if self.unread is not None:
-            self._cleanup, batches, self.unread = ExitStack(), self.unread, None
-            self.parts = [Part(frame) for frame in stage(batches, self._cleanup)]
-        return self.parts
+        return [Part(frame) for frame in self.stream.frames()] if self.stream else self.parts
 
     def close(self) -> None:
-        if self._cleanup:
-            self._cleanup.close()
-            self.parts, self._cleanup = [], None
+        if self.stream:
+            self.stream.close()
 
     def batches(self) -> Iterator[pl.DataFrame]:
         """The needed columns, checked for nulls in all but the values."""
@@ -166,7 +161,7 @@ class Table(Source):
         return sum(part.frame.lazy().select(pl.len()).collect().item() for part in self.parts)
 
     def restrict(self, predicate: pl.Expr) -> "Table":
-        if self.unread is not None:
+        if self.stream:
             return self
         origins = {"obs": self.columns.key, "model": (self.columns.model,)}
         made = {expr.meta.output_name(): expr for expr in [as_obs(self.key), *self._model()]}
@@ -186,7 +181,7 @@ class Table(Source):
         return self.replace(parts=[_narrowed(part, keep) for part in self.parts])
 
     def can_travel(self) -> bool:
-        return self.unread is None and self._cleanup is None
+        return self.stream is None
 
     def split(self) -> list[Source]:
         self._check_files_differ()

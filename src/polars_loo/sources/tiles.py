@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from ..config import settings
-from ..errors import InputError
+from ..errors import InputError, unreadable
 from ..schema import obs_of
 from .base import Block, BlockSource, Draws, Loader, Source, share_count
 
@@ -27,10 +27,7 @@ def reading(label: str) -> Iterator[None]:
     except (InputError, ImportError, MemoryError):
         raise
     except Exception as error:
-        reason = str(error).strip().partition("\n")[0][:200] or type(error).__name__
-        raise InputError(
-            f"{label} could not be read ({reason}). Check that it is complete, or write it again."
-        ) from error
+        raise unreadable(label, error) from error
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,8 +1,7 @@
 """Tables with a row per draw and a column per observation or parameter."""
 
-import weakref
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,7 +13,7 @@ from numpy.typing import NDArray
 from ..config import settings
 from ..errors import InputError, listed
 from ..schema import col
-from ..scratch import stage
+from ..scratch import Replay, Staged
 from .base import Block, BlockSource, Draws, Loader, Source, check_draw_count
 from .batches import is_plain_scan, naming, read_batches
 from .columns import check_numbers
@@ -75,16 +74,6 @@ def rows_by_model(labels: pl.DataFrame, model: str | None, owner: str) -> list[R
     return found
 
 
-class _Staged(list[Part]):
-    """Batches put aside until their last reader lets go, as a lazy result may have several."""
-
-    def __init__(self, batches: Iterable[pl.DataFrame]) -> None:
-        with ExitStack() as cleanup:
-            frames = [frame.lazy() for frame in stage(batches, cleanup)]
-            weakref.finalize(self, cleanup.pop_all().close)
-        super().__init__([Part(pl.concat(frames))] if frames else [])
-
-
 @dataclass(eq=False, kw_only=True)
 class Wide(BlockSource):
     """Frames or columnar files, read some columns at a time."""
@@ -93,19 +82,23 @@ class Wide(BlockSource):
     schema: pl.Schema
     selection: Selection
     n_chains: int | None
-    unread: Iterator[pl.DataFrame] | None = None
-    _staged: _Staged | None = field(default=None, init=False)
+    stream: Replay | None = None
+    _staged: Staged | None = field(default=None, init=False)
 
-    def _readable(self) -> list[Part]:
-        """What can be read only once, or only slowly, is first put aside."""
-        if self.unread is None and all(map(_is_cheap_to_reread, self.parts)):
-            return self.parts
+    def _put_aside(self) -> Staged | None:
+        """What can be read only once, or only slowly."""
+        if self.stream:
+            return self.stream.frames()
+        if all(map(_is_cheap_to_reread, self.parts)):
+            return None
         if (staged := self._staged) is None:
-            staged = self._staged = _Staged(self.unread or read_batches(self.parts[0].frame))
+            staged = self._staged = Staged(read_batches(self.parts[0].frame))
         return staged
 
     def loaders(self) -> Iterator[Loader]:
-        parts, names = self._readable(), self.schema.names()
+        parts, names = self.parts, self.schema.names()
+        if (staged := self._put_aside()) is not None:
+            parts = [Part(pl.concat([frame.lazy() for frame in staged]))] if staged else []
         labels = [self._labels(part, names) for part in parts]
         if not (n_rows := sum(frame.height for frame in labels)):
             return
@@ -115,7 +108,7 @@ class Wide(BlockSource):
         size = settings().block_bytes if in_memory else settings().batch_bytes
         step = max(1, size // (8 * n_rows * len(self.variables)))
         for start in range(0, self.selection.keys.height, step):
-            yield partial(self._load, parts, names, groups, slice(start, start + step))
+            yield partial(self._load, parts, names, groups, slice(start, start + step), staged)
 
     def _labels(self, part: Part, names: list[str]) -> pl.DataFrame:
         wanted = {role: names[position] for role, position in self.selection.labels.items()}
@@ -127,8 +120,9 @@ class Wide(BlockSource):
         return numbered(labels, range(n_rows), length)
 
     def _load(
-        self, parts: list[Part], names: list[str], groups: list[Rows], span: slice
+        self, parts: list[Part], names: list[str], groups: list[Rows], span: slice, _: Staged | None
     ) -> list[Block]:
+        """Each task holds on to what was staged: another run of the source may close it."""
         values = {}
         for role, positions in self.selection.values.items():
             wanted = [names[position] for position in positions[span]]
@@ -137,10 +131,12 @@ class Wide(BlockSource):
         return [rows.block(self.selection.keys[span], values) for rows in groups]
 
     def can_travel(self) -> bool:
-        return self.unread is None and self._staged is None
+        return self.stream is None and self._staged is None
 
     def close(self) -> None:
         self._staged = None
+        if self.stream:
+            self.stream.close()
 
 
 def _is_cheap_to_reread(part: Part) -> bool:
@@ -186,6 +182,6 @@ def open_wide(
         schema=schema,
         selection=selection,
         n_chains=request.options.get("n_chains"),
-        unread=unread,
+        stream=None if unread is None else Replay(unread, label, lasting=request.lazy),
         **wide_fields(selection, request, label),
     )
