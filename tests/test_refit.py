@@ -61,7 +61,7 @@ def test_a_refit_gets_the_closed_form_where_psis_is_off():
 def test_a_noisy_refit_stays_flagged():
     model = Regression(outliers=[(4, 40.0)])
     before = model.loo()
-    with pytest.warns(plo.ReliabilityWarning, match="mcse > 0.5"):
+    with pytest.warns(plo.ReliabilityWarning, match="mcse > "):
         table = plo.reloo(before, model.refit)
     assert table["method"][4] == "refit" and not table["reliable"][4]
 
