@@ -285,6 +285,14 @@ def test_subsampled_differences_are_unbiased():
         )
 
 
+@pytest.mark.parametrize("method", ["stacking", "pseudo_bma_plus"])
+def test_a_flattering_approximation_gains_no_weight(method):
+    models = {"a": DRAWS, "b": DRAWS - 0.2}
+    flattering = {"a": DRAWS[:, :50], "b": DRAWS[:, :50] + 1}
+    found = plo.weights(plo.loo_subsample(models, n=10, approximation=flattering), method=method)
+    assert found.filter(model="b")["weight"].item() < 0.05
+
+
 def test_subsampling_calls_the_function_for_the_sample_alone():
     asked = set()
 

@@ -41,12 +41,25 @@ def test_it_gets_the_closed_forms_with_few_refits_where_psis_alone_is_off(model)
     assert np.median(errors_in_mcse(never.with_columns(later["mcse"]), truth)) > 4
 
 
-def test_a_longer_horizon_is_joint_and_warns_of_the_overlap():
+def test_a_longer_horizon_is_joint():
     model = Regression(40, outliers=[])
-    with pytest.warns(plo.ComparisonWarning, match="too small"):
-        table = plo.lfo(model.refit, model.data, history=20, horizon=4)
+    table = plo.lfo(model.refit, model.data, history=20, horizon=4)
     assert table["target"].unique().to_list() == ["lfo(history=20, horizon=4)"]
     assert errors_in_mcse(table, exact(model, range(20, 37), 4)).max() < 4
+
+
+def test_standard_errors_allow_for_overlapping_rows():
+    """Against the real spread of the total, over many series of independent steps."""
+    steps = np.random.default_rng(0).normal(size=(2, 400, 203))
+    scores = np.lib.stride_tricks.sliding_window_view(steps, 4, axis=2).sum(axis=3)
+    model, obs = np.indices((2, scores[0].size)).reshape(2, -1)
+    table = pl.DataFrame({"model": model, "obs": obs, "series": obs // 200, "elpd": scores.ravel()})
+    table = table.with_columns(target=pl.lit("lfo(history=9, horizon=4)"))
+    totals = plo.summary(table, by="series")
+    assert totals["se"].mean() == pytest.approx(totals["elpd"].std(), rel=0.1)
+    gaps = plo.compare(table, by="series", baseline="0", weights=None).filter(model="1")
+    assert gaps["se_diff"].mean() == pytest.approx(gaps["elpd_diff"].std(), rel=0.1)
+    assert gaps["se"].mean() == pytest.approx(totals.filter(model="1")["se"].mean())
 
 
 def test_every_step_can_have_its_own_fit(model):

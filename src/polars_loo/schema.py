@@ -1,5 +1,6 @@
 """Column names and types, the limits, and how keys become `obs`."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
@@ -38,6 +39,12 @@ POINTWISE = pl.Schema(
 
 # Targets read "loo", "kfold(...)", "group(...)" or "lfo(...)".
 LOO = "loo"
+
+
+def horizon_of(target: str | None) -> int:
+    """How many steps each row of a target predicts."""
+    found = re.fullmatch(r"lfo\(.*horizon=(\d+)\)", target or "")
+    return int(found[1]) if found else 1
 
 
 def names(given: Names | None) -> list[str]:

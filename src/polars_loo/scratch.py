@@ -112,6 +112,9 @@ class Staged(list[pl.DataFrame | pl.LazyFrame]):
             self.extend([pl.concat(held)] if held else [])
             self.close = weakref.finalize(self, cleanup.pop_all().close)
 
+    def as_frame(self, schema: pl.Schema) -> pl.LazyFrame:
+        return pl.concat([part.lazy() for part in self] or [pl.LazyFrame(schema=schema)])
+
 
 def _temporary_folder(parent: Path, cleanup: ExitStack) -> Path:
     parent.mkdir(parents=True, exist_ok=True)

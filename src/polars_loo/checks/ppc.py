@@ -134,9 +134,9 @@ def ppc(
     predictive: DrawsLike,
     statistics: pl.Expr | Sequence[pl.Expr] | Mapping[str, pl.Expr],
     *,
+    by: Names | None = None,
     data: Any = None,
     y: str | pl.Expr | None = None,
-    by: Names | None = None,
     **read: Unpack[ReadOptions],
 ) -> Any:
     """Compare statistics of the data with the same statistics of data that the model simulates.

@@ -14,6 +14,7 @@ from .estimates import (
     approximation,
     in_sample,
     model_totals,
+    overlap,
     p_worse,
     scale_factor,
     subsample_total,
@@ -37,8 +38,8 @@ _SCHEMA = {
 def compare(
     pointwise: Any,
     *,
-    by: Names | None = None,
     baseline: str | None = None,
+    by: Names | None = None,
     metric: str | None = None,
     scale: Scale | None = None,
     weights: WeightMethod | None = "stacking",
@@ -52,10 +53,10 @@ def compare(
     ----------
     pointwise
         A table with `model`, `obs` and `elpd`, or a dict of name → table.
-    by
-        Compare within each group of these columns, of the table or of `data`.
     baseline
         The model that differences are taken from. Default: the best.
+    by
+        Compare within each group of these columns, of the table or of `data`.
     metric
         Rank the result of `predict` by one of the `metrics` instead. The columns are then
         `metric`, `value`, `se`, `diff`, `se_diff` and `p_worse`.
@@ -151,4 +152,6 @@ def differences(rows: Rows, baseline: str | None, **more: pl.Expr) -> tuple[pl.D
         diff, se = total(difference())
         paired = pairs.totals(elpd_diff=diff, se_diff=se)
     result = rows.join(ranking, paired)
+    if "target" in rows.columns and (factor := overlap(rows.first["target"][0])) > 1:
+        result = result.with_columns(pl.col("se", "se_diff") * factor)
     return result.hstack([p_worse(result["elpd_diff"], result["se_diff"])]), pairs

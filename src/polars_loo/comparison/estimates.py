@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 import polars as pl
 
 from ..errors import check_choice
+from ..schema import horizon_of
 from .rows import strict_sum
 
 APPROXIMATION = "elpd_approx"
@@ -35,6 +36,14 @@ def approximation(prefix: str = "") -> pl.Expr:
 def total(value: pl.Expr) -> tuple[pl.Expr, pl.Expr]:
     """Aggregates for a sum and its standard error."""
     return value.sum(), (value.var() * pl.len()).sqrt().fill_nan(None)
+
+
+def overlap(target: str | None) -> float:
+    """By how much `total` understates the error of rows that share steps of a series.
+
+    Sums of h steps, each one step after the last, have covariances that add up to h variances.
+    """
+    return math.sqrt(horizon_of(target))
 
 
 def subsample_total(

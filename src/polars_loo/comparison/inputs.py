@@ -162,9 +162,8 @@ class Input:
             return frame, _fits_budget(frame)
         # PSIS, or any other real work, must run once.
         cleanup.callback((parts := Staged(stream(frame))).close)
-        empty = pl.LazyFrame(schema=frame.collect_schema())
         held = all(isinstance(part, pl.DataFrame) for part in parts)
-        return pl.concat([part.lazy() for part in parts] or [empty]), held
+        return parts.as_frame(frame.collect_schema()), held
 
     def _with_data(self, frame: pl.LazyFrame, data: Data) -> pl.LazyFrame:
         keys = frame.select(pl.col("obs").drop_nulls().unique().sort()).collect()

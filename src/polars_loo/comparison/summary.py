@@ -5,7 +5,7 @@ from typing import Any, Literal
 import polars as pl
 
 from ..schema import Names
-from .estimates import APPROXIMATION, Scale, model_totals, scale_factor
+from .estimates import APPROXIMATION, Scale, model_totals, overlap, scale_factor
 from .flags import DIAGNOSTIC_COLUMNS, threshold, total_mcse, unreliable
 from .inputs import Input
 from .rows import Rows
@@ -42,7 +42,7 @@ def summary(
     [4.3, 3.9, 4.5, 7.6]
     """
     factor = scale_factor(scale)
-    optional = ["p_eff", "mcse", *DIAGNOSTIC_COLUMNS, APPROXIMATION, "method"]
+    optional = ["p_eff", "mcse", *DIAGNOSTIC_COLUMNS, APPROXIMATION, "method", "target"]
     table = Input("summary", pointwise, ["elpd"], optional, by=by, data=data, unmatched=unmatched)
 
     def compute(rows: Rows) -> pl.DataFrame:
@@ -55,12 +55,16 @@ def summary(
             n_k_good=(k <= limit).sum(),
             n_k_bad=((k > limit) & (k <= 1)).sum(),
             n_k_very_bad=(k > 1).sum(),
-        ).sort(*rows.by, "model", nulls_last=True)
-        return (
-            totals.with_columns(ic=factor * pl.col("elpd"), ic_se=abs(factor) * pl.col("se"))
-            if factor
-            else totals
+            **({"target": pl.col("target").first()} if "target" in rows.columns else {}),
         )
+        if "target" in rows.columns:
+            widening = pl.Series([overlap(target) for target in totals["target"].to_list()])
+            totals = totals.with_columns(se=pl.col("se") * widening)
+        if factor:
+            totals = totals.with_columns(
+                ic=factor * pl.col("elpd"), ic_se=abs(factor) * pl.col("se")
+            )
+        return totals.sort(*rows.by, "model", nulls_last=True)
 
     floats = ["elpd", "se", *["se_subsample"] * (APPROXIMATION in table.columns), "p_eff", "mcse"]
     counts = ["n_unreliable", "n_k_good", "n_k_bad", "n_k_very_bad"]

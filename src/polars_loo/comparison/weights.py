@@ -20,6 +20,8 @@ from .rows import Rows
 
 WeightMethod: TypeAlias = Literal["stacking", "pseudo_bma", "pseudo_bma_plus"]
 _Elpd = Callable[[Sequence[int]], Floats]
+_Take = Callable[..., Floats]
+"""`Matrix.take`."""
 # Each range of so many observations has a seed of its own, so that threads change nothing.
 _BOOTSTRAP_STEP = 512
 
@@ -41,9 +43,7 @@ def _stacking(elpd: _Elpd, totals: Floats) -> Floats:
     return found
 
 
-def _bootstrapped(
-    take: Callable[[Sequence[int], slice], Floats], columns: slice, totals: Floats, seed: int | None
-) -> Floats:
+def _bootstrapped(take: _Take, columns: slice, totals: Floats, seed: int | None) -> Floats:
     """The mean pseudo-BMA weights over Dirichlet weightings that all models share."""
     possible = np.flatnonzero(np.isfinite(totals)).tolist()
     if not possible:
@@ -64,6 +64,17 @@ def _bootstrapped(
     return found
 
 
+def _corrected(take: _Take, columns: slice, totals: Floats) -> _Take:
+    """Shift each model's rows so that they add up to its total, as a subsample's do not.
+
+    Left as they are, approximations such as the lpd would favour the model that overfits most.
+    """
+    sums = np.array([take([model], columns).sum() for model in range(len(totals))])
+    with np.errstate(invalid="ignore"):
+        shifts = np.nan_to_num((totals - sums) / (columns.stop - columns.start), posinf=0, neginf=0)
+    return lambda models, columns: take(models, columns) + shifts[list(models), None]
+
+
 def model_weights(
     rows: Rows, ranking: pl.DataFrame, method: WeightMethod, seed: int | None
 ) -> pl.Series:
@@ -76,13 +87,15 @@ def model_weights(
     if method == "pseudo_bma" or len(rows.models) == 1:
         found = [_softmax(own) for own in totals]
     else:
-        matrix = Matrix(rows)
-        found = [
-            _stacking(partial(matrix.take, columns=columns), own)
-            if method == "stacking"
-            else _bootstrapped(matrix.take, columns, own, seed)
-            for columns, own in zip(matrix.groups, totals, strict=True)
-        ]
+        matrix, found = Matrix(rows), []
+        for columns, own in zip(matrix.groups, totals, strict=True):
+            take: _Take = matrix.take
+            if APPROXIMATION in rows.columns:
+                take = _corrected(take, columns, own)
+            if method == "stacking":
+                found.append(_stacking(partial(take, columns=columns), own))
+            else:
+                found.append(_bootstrapped(take, columns, own, seed))
     return pl.Series("weight", np.array(found)[group, position].ravel())
 
 

@@ -13,7 +13,7 @@ from ..comparison.inputs import as_pointwise
 from ..data import Data, as_frame, key_of
 from ..errors import InputError, check_choice, listed
 from ..schema import Names, col, names
-from ..scratch import stage
+from ..scratch import Staged
 from ..sources import is_lazy
 from ..sources.batches import stream
 
@@ -119,8 +119,8 @@ def rereadable(table: Any) -> Any:
 
 def staged(frame: pl.LazyFrame, cleanup: ExitStack) -> pl.LazyFrame:
     """Computed now, and kept in memory or in the spill folder until `cleanup` closes."""
-    parts = [part.lazy() for part in stage(stream(frame), cleanup)]
-    return pl.concat(parts) if parts else pl.LazyFrame(schema=frame.collect_schema())
+    cleanup.callback((parts := Staged(stream(frame))).close)
+    return parts.as_frame(frame.collect_schema())
 
 
 def check_models(models: pl.Series, verb: str) -> None:

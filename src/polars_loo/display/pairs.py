@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from ..comparison.estimates import APPROXIMATION
+from ..comparison.estimates import APPROXIMATION, overlap
 from ..comparison.flags import diag_diff, unreliable
 from ..comparison.sensitivity import sensitivity
 from ..errors import counted
@@ -35,6 +35,8 @@ class Pairs:
             self._elpd[model] = scores["elpd"].cast(pl.Float64).to_numpy()
             self._flagged |= scores["bad"].to_numpy()
         self._n_obs = len(self._flagged)
+        target = pl.col("target") if "target" in table.columns else pl.lit(None)
+        self._overlap = overlap(table.of(models[0]).head(1).select(target).collect().item())
 
     def _differences(self) -> Iterator[tuple[str, NDArray[np.float64]]]:
         """The better model of each pair, and the other's scores minus its own."""
@@ -61,7 +63,7 @@ class Pairs:
                 total = float(difference.sum())
             has_error = self._n_obs > 1 and math.isfinite(total)
             error = math.sqrt(self._n_obs * difference.var(ddof=1)) if has_error else None
-            yield better, total, error
+            yield better, total, error and error * self._overlap
 
     def _estimated(self) -> Iterator[tuple[str, float, float | None]]:
         """The totals of a subsample are not sums of its rows."""

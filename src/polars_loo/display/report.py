@@ -77,8 +77,9 @@ def report(
     with observations(pointwise, "report", ["elpd"], optional, data=data) as table:
         comparison, cautions = _compared(table, baseline)
         ranking = comparison["model"].to_list()
-        # Without `target`, the comparison's warning is not repeated.
-        trust = sensitivity(table.of(*ranking[:2]).drop("target", strict=False)).collect()
+        # With one target for both, the comparison's warning of a mix is not repeated.
+        target_of_first = pl.selectors.by_name("target", require_all=False).first()
+        trust = sensitivity(table.of(*ranking[:2]).with_columns(target_of_first)).collect()
         pairs = explorer(table, ranking, baseline, carried)
         figures = sections.comparison_figures(table, comparison)
     calibration = None if predictions is None else sections.calibration(predictions, ranking)

@@ -8,8 +8,7 @@ import numpy as np
 import polars as pl
 
 from ..errors import InputError, ReliabilityWarning, warn
-from ..scores.kfold import HIGH_MCSE, MAX_MCSE
-from ..scores.reliability import FEW_DRAWS, k_threshold
+from ..scores.reliability import FEW_DRAWS, HIGH_MCSE, MAX_MCSE, k_threshold
 from .posterior import A_POSTERIOR, Posterior, density_of, is_posterior
 from .tasks import Task, by_model, run_tasks
 

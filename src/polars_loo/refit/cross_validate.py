@@ -13,7 +13,6 @@ from ..errors import InputError, listed, shown
 from ..schema import Names, names
 from ..scores.kfold import kfold_target
 from ..scores.loo import score_draws
-from ..scores.pointwise import Method
 from ..scores.waic import waic_method
 from ..sources import DrawsLike, ReadOptions, Request
 from .fits import A_REFIT, Refit, Refitter
@@ -61,7 +60,7 @@ def cross_validate(
     Returns
     -------
     DataFrame
-        The pointwise table, with `fold`. A row is unreliable when its `mcse` is above 0.5, or
+        The pointwise table, with `fold`. A row is unreliable when its `mcse` is above 0.2, or
         when `refit` seems to ignore its keys.
 
     References
@@ -210,7 +209,7 @@ def _full_lpd(
     full: DrawsLike, models: list[str], split: _Split, group: Names | None, request: Request
 ) -> dict[str, Data]:
     """Computed before any refit, so that a mistake in `full=` costs none."""
-    method = Method(waic_method().statistic, {"reliable": pl.lit(True)})
+    method = waic_method(judged=False)
     data = None if group is None else split.observations.table
     table = score_draws("lpd", full, request, method, group=group, data=data, y=None, executor=None)
     table, lpd = table.lazy().collect(), {}

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from ..data import Data
-from ..errors import ComparisonWarning, InputError, shown, warn
+from ..errors import InputError, shown
 from ..schema import Names, names
 from ..scores import reliability
 from ..sources import Draws, ReadOptions, Request
@@ -54,8 +54,8 @@ def lfo(
     history
         How many steps the first prediction is made from.
     horizon
-        How many steps to predict jointly. Above 1 the rows overlap, so that standard errors from
-        `summary` and `compare` are too small.
+        How many steps to predict jointly. Above 1 the rows overlap, so `summary` and `compare`
+        widen their standard errors by its square root.
     time
         The columns that order the observations. Default: the key. Observations of the same time
         are one step; if there are any, the result's key is the time.
@@ -123,12 +123,6 @@ def lfo(
         total=sum(len(walker.origins) for walker in walkers),
         earlier=list(earlier.values()),
     )
-    if horizon > 1:
-        warn(
-            f"With horizon={horizon}, neighbouring rows predict some of the same observations. "
-            "Standard errors of their totals and differences will be too small.",
-            ComparisonWarning,
-        )
     return warn_of_unreliable(table)
 
 

@@ -52,7 +52,7 @@ def reloo(
     -------
     DataFrame or LazyFrame
         The table, with `pareto_k_original`. A repaired row has the `method` `"refit"` and no
-        `pareto_k`; it stays unreliable if its `mcse` is above 0.5, or if `refit` seems to ignore
+        `pareto_k`; it stays unreliable if its `mcse` is above 0.2, or if `refit` seems to ignore
         its keys. After a failure or Ctrl-C, the exception's `partial` is the table so far.
 
     References

@@ -8,8 +8,7 @@ import polars as pl
 
 from ..errors import InputError, ReliabilityWarning, listed, warn
 from ..schema import POINTWISE
-from ..scores.kfold import HIGH_MCSE, MAX_MCSE
-from ..scores.reliability import Unreliable, verdict, verdict_columns
+from ..scores.reliability import HIGH_MCSE, MAX_MCSE, Unreliable, verdict, verdict_columns
 
 ORIGINAL_K = "pareto_k_original"
 REFIT = "refit"
@@ -35,7 +34,7 @@ def weighted_scores(rows: list[dict[str, Any]]) -> pl.DataFrame:
     table = pl.DataFrame(rows)
     codes = verdict(table["pareto_k"].to_numpy(), table["outcome"].to_numpy(), table["n_draws"][0])
     absent = {name: None for name in POINTWISE if name not in table.columns}
-    table = table.with_columns(**absent, verdict=codes).with_columns(**verdict_columns())
+    table = table.with_columns(**absent).with_columns(verdict_columns(codes))
     noisy = pl.col("reliable") & (pl.col("mcse") > MAX_MCSE)
     return distrusted(table, noisy, HIGH_MCSE).fill_nan(None)
 

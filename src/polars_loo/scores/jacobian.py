@@ -11,7 +11,7 @@ from ..comparison.rows import strict_sum
 from ..data import Data, as_frame, key_of
 from ..engine.lazy import eager_or_deferred
 from ..errors import InputError, check_choice, listed
-from ..schema import PRIVATE, Names, as_obs, col, names
+from ..schema import PRIVATE, Names, as_obs, col, horizon_of, names
 from ..sources import is_lazy
 
 LOG_JACOBIAN = "log_jacobian"
@@ -24,9 +24,9 @@ def jacobian(
     pointwise: Any,
     log_det: str | pl.Expr,
     *,
-    y: str | pl.Expr | None = None,
-    data: Any = None,
     group: Names | None = None,
+    data: Any = None,
+    y: str | pl.Expr | None = None,
     models: Names | None = None,
 ) -> Any:
     """Turn the scores of a model of z = g(y) into scores of y, to compare it with models of y.
@@ -130,7 +130,7 @@ def _check(table: pl.DataFrame, chosen: pl.Series, log_det: pl.Series, *, groupe
             "These rows are groups, whose Jacobian is a sum. Pass data= and the same group= as to "
             "plo.loo."
         )
-    if targets.str.contains(r"horizon=([2-9]|\d\d)").any():
+    if any(horizon_of(target) > 1 for target in targets.unique()):
         raise InputError(
             "These rows each cover several steps. Add the Jacobian to the log-likelihood that "
             "refit returns."

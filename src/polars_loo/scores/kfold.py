@@ -178,7 +178,7 @@ def kfold(
 ) -> Any:
     """Score observations by the fits that left their fold out.
 
-    A row is unreliable when its `mcse` is above 0.5. To have the fits run for you, see
+    A row is unreliable when its `mcse` is above 0.2. To have the fits run for you, see
     `cross_validate`.
 
     Parameters

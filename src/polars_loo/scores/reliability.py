@@ -11,8 +11,8 @@ from ..errors import ReliabilityWarning, counted, listed, warn
 from ..series import as_rows
 
 MAX_PENALTY = 0.4
-MAX_MCSE = 0.5
-"""Past this, a mean of held-out likelihoods rests on about three effective draws."""
+MAX_MCSE = 0.2
+"""Past this, a mean of likelihoods rests on under 25 effective draws, and may be far off."""
 
 FEW_DRAWS, FIT_FAILED, HIGH_K = "too few draws", "tail fit failed", "k_psis > "
 HIGH_PENALTY, HIGH_MCSE = f"p_waic > {MAX_PENALTY}", f"mcse > {MAX_MCSE}"

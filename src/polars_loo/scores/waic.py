@@ -1,6 +1,7 @@
 """The widely applicable information criterion."""
 
 from concurrent.futures import Executor
+from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
@@ -15,18 +16,18 @@ from .pointwise import Method
 from .reliability import FEW_DRAWS, HIGH_PENALTY, MAX_PENALTY, flagged
 
 
-def waic_columns(block: Block) -> Columns:
+def waic_columns(block: Block, judged: bool) -> Columns:
     from ..kernels.means import means
 
-    found = means(block.values["log_lik"])
-    penalty = found.variance
+    lpd, _, penalty, _ = means(block.values["log_lik"])
     verdict = flagged(np.isnan(penalty), FEW_DRAWS, flagged(penalty > MAX_PENALTY, HIGH_PENALTY))
-    return {"elpd": found.lpd - penalty, "p_eff": penalty, "lpd": found.lpd, "verdict": verdict}
+    return {"elpd": lpd - penalty, "p_eff": penalty, "lpd": lpd, "verdict": verdict * judged}
 
 
-def waic_method(*, drop_nan: bool = False) -> Method:
-    rules = Rules(drop_nan=drop_nan, marks="lpd")
-    return Method("waic", Statistic(waic_columns, ("elpd", "p_eff", "lpd", "verdict"), rules))
+def waic_method(*, drop_nan: bool = False, judged: bool = True) -> Method:
+    """Unless it is `judged`, no row is unreliable: for callers that want only the lpd."""
+    compute, rules = partial(waic_columns, judged=judged), Rules(drop_nan=drop_nan, marks="lpd")
+    return Method("waic", Statistic(compute, ("elpd", "p_eff", "lpd", "verdict"), rules))
 
 
 def waic(

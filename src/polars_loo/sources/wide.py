@@ -98,7 +98,7 @@ class Wide(BlockSource):
     def loaders(self) -> Iterator[Loader]:
         parts, names = self.parts, self.schema.names()
         if (staged := self._put_aside()) is not None:
-            parts = [Part(pl.concat([frame.lazy() for frame in staged]))] if staged else []
+            parts = [Part(staged.as_frame(self.schema))]
         labels = [self._labels(part, names) for part in parts]
         if not (n_rows := sum(frame.height for frame in labels)):
             return
