@@ -10,14 +10,14 @@ from ..sources.batches import own_copy
 
 def _fingerprints(rows: pl.DataFrame) -> Ints:
     """One word per row. Should two keys ever share one, their draws clash and are reported."""
-    words = np.zeros(rows.height, np.int64)
-    for column in rows:
+    words = np.empty(rows.height, np.int64)
+    for number, column in enumerate(rows.get_columns()):
         exact, start = column.dtype.is_integer() and column.dtype != pl.Int128, 0
         column = (
             column.hash() if not exact else column.fill_null(0) if column.has_nulls() else column
         )
         for chunk in column.get_chunks():
-            mix_in(words[start:], readonly(chunk.to_numpy()))
+            mix_in(words[start:], readonly(chunk.to_numpy()), number == 0)
             start += len(chunk)
     return words
 
@@ -27,7 +27,7 @@ class Coder:
 
     def __init__(self) -> None:
         self.count = 0
-        self._table = np.full((1024, 2), -1, np.int64)
+        self._table = np.zeros(2**17, np.int64)
         self._rows: list[pl.DataFrame] = []
 
     def encode(self, rows: pl.DataFrame) -> Codes:
@@ -44,17 +44,12 @@ class Coder:
         return codes
 
     def _grow(self) -> None:
-        used = self._table[self._table[:, 1] >= 0]
-        prints = used[np.argsort(used[:, 1]), 0]
-        self._table = np.full((4 * len(self._table), 2), -1, np.int64)
-        encode(
-            prints,
-            0,
-            self._table,
-            0,
-            np.empty(self.count, np.int32),
-            np.zeros(self.count + 1, np.int32),
-        )
+        prints, codes = self._table.reshape(-1, 2).T
+        in_order = np.empty(self.count, np.int64)
+        in_order[codes[codes > 0] - 1] = prints[codes > 0]
+        self._table = np.zeros(4 * len(self._table), np.int64)
+        unused = np.empty(self.count, np.int32), np.zeros(self.count + 1, np.int32)
+        encode(in_order, 0, self._table, 0, *unused)
 
     def rows(self) -> pl.DataFrame:
         """The distinct rows, by code."""

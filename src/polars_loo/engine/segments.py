@@ -66,9 +66,8 @@ class Scatter:
                 self._shelf.get(part, int(starts[0]), int(starts[-1]))
                 for part in (self._slots, self._values)
             )
-            layout.place_scattered(
-                starts, (bucket << BUCKET_BITS) - first, columns, slots, values, out, seen
-            )
+            top = (bucket << BUCKET_BITS) - first
+            layout.place_scattered(starts, top, columns, slots, values, out.ravel(), seen.ravel())
 
 
 def segments_of(shelf: Shelf, obs: Codes, draws: Codes, values: NDArray[Any]) -> list[Segment]:

@@ -73,35 +73,39 @@ def rows_repeat(matrix: NDArray[Any]) -> bool:
 
 
 @kernel
-def mix_in(words: Ints, numbers: NDArray[Any]) -> None:
+def mix_in(words: Ints, numbers: NDArray[Any], first: bool) -> None:
+    """The multiplier's low 16 bits are the golden section, which keeps chains' draws apart."""
     for i in range(len(numbers)):
-        words[i] = words[i] * 0x5851F42D4C957F2D + np.int64(numbers[i])
+        words[i] = np.int64(numbers[i]) + (0 if first else words[i] * 0x5851F42D4C959E37)
 
 
 @kernel
 def encode(
     prints: Ints, start: int, table: Ints, count: int, codes: Codes, firsts: Codes
 ) -> tuple[int, int]:
-    """Number distinct `prints` in order of appearance, in an open-addressed (print, code) table.
+    """Number distinct `prints` in order of appearance, in an open-addressed table.
 
-    Stops when the table is half full, and returns the position reached and the count of codes.
-    The position of each new print is appended to `firsts`, whose first item counts them.
+    The table holds pairs of a print and its code plus 1. Stops when it is half full, and returns
+    the position reached and the count of codes. The position of each new print is appended to
+    `firsts`, whose first item counts them.
     """
-    mask = len(table) - 1
-    for i in range(start, len(prints)):
-        word = prints[i]
+    mask, one = np.uint64(len(table) - 1), np.uint64(1)
+    for i in range(np.uint64(start), np.uint64(len(prints))):
+        word = prints[np.uint64(i)]
         # Keys that count up get neighbouring slots; after a clash, the stride is a true hash.
-        slot = word & mask
-        while table[slot, 1] >= 0 and table[slot, 0] != word:
-            slot = (slot + ((word ^ (word >> 32)) * 0x2545F4914F6CDD1D >> 32 | 1)) & mask
-        if table[slot, 1] < 0:
-            if 2 * count >= len(table):
-                return i, count
-            table[slot, 0], table[slot, 1] = word, count
-            count += 1
-            firsts[0] += 1
-            firsts[firsts[0]] = i
-        codes[i] = table[slot, 1]
+        slot = np.uint64(2 * word) & mask
+        while table[slot] != word or not table[slot + one]:
+            if table[slot + one]:
+                stride = (word ^ (word >> 32)) * 0x2545F4914F6CDD1D >> 32 | 1
+                slot = (slot + np.uint64(2 * stride)) & mask
+            elif 4 * count >= len(table):
+                return np.int64(i), count  # type: ignore[return-value]
+            else:
+                count += 1
+                table[slot], table[slot + one] = word, count
+                firsts[0] += 1
+                firsts[firsts[0]] = i
+        codes[np.uint64(i)] = table[slot + one] - 1
     return len(prints), count
 
 
@@ -150,17 +154,26 @@ def place_scattered(
     columns: Codes,
     slots: NDArray[np.uint32],
     values: NDArray[Any],
-    out: Floats,
-    seen: NDArray[np.uint8],
+    cells: Floats,
+    marks: NDArray[np.uint8],
 ) -> None:
-    """Put back filed values, whose first bucket begins at `first_row` of `out`, or before it."""
+    """Put filed values back into a flattened matrix, and count them in `marks`.
+
+    Their first bucket begins at `first_row` of the matrix, or before it.
+    """
+    width, places = len(columns), np.uint32((1 << _DRAW_BITS) - 1)
     for bucket in range(len(starts) - 1):
-        for i in range(starts[bucket] - starts[0], starts[bucket + 1] - starts[0]):
-            row = first_row + (bucket << BUCKET_BITS) + np.int64(slots[i] >> _DRAW_BITS)
-            if 0 <= row < len(out):
-                draw = np.uint32(columns[np.uint32(slots[i] & ((1 << _DRAW_BITS) - 1))])
-                out[row, draw] = values[i]
-                seen[row, draw] = min(seen[row, draw] + 1, 2)
+        top, stop = first_row + (bucket << BUCKET_BITS), starts[bucket + 1] - starts[0]
+        for i in range(starts[bucket] - starts[0], stop):
+            soon = slots[np.uint32(min(i + 24, stop - 1))]
+            ahead = (top + np.int64(soon >> _DRAW_BITS)) * width + columns[np.uint32(soon & places)]
+            simd.prefetch(cells, ahead)
+            simd.prefetch(marks, ahead)
+            slot = slots[np.uint32(i)]
+            row = top + np.int64(slot >> _DRAW_BITS)
+            cell = np.uint64(row * width + columns[np.uint32(slot & places)])
+            if cell < np.uint64(len(cells)):
+                cells[cell], marks[cell] = values[np.uint32(i)], min(marks[cell] + 1, 2)
 
 
 @kernel
@@ -178,6 +191,10 @@ def place_rectangle(
 ) -> None:
     """Add a flattened rows × draws rectangle to `out`."""
     for i in range(len(rows)):
+        soon = rows[min(i + 4, len(rows) - 1)]
+        for j in range(0, min(len(draws), 64) + 7, 8):
+            simd.prefetch(out[soon], draws[0] + j)
+        simd.prefetch(seen[soon], draws[0])
         row, marks, given = out[rows[i]], seen[rows[i]], values[i * len(draws) :]
         for j in range(len(draws)):
             draw = np.uint32(draws[j])

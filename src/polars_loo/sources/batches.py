@@ -49,7 +49,8 @@ def read_batches(frame: pl.DataFrame | pl.LazyFrame) -> Iterator[pl.DataFrame]:
         yield frame.collect(engine="in-memory")
     elif is_plain_scan(frame):
         # Polars reads ahead by rows, and in proportion to its threads; a slice bounds that.
-        window, start = max(1, settings().memory_budget // 8 // _row_bytes(frame)), 0
+        room = settings().memory_budget // (4 if pl.thread_pool_size() <= 4 else 8)
+        window, start = max(1, room // _row_bytes(frame)), 0
         for stop in count(window, window):
             for batch in stream(frame.slice(start, window)):
                 start += batch.height
@@ -72,9 +73,10 @@ def _row_bytes(frame: pl.LazyFrame) -> int:
 
 def as_numbers(column: pl.Series) -> NDArray[Any]:
     """Floats for a kernel, without a copy where possible. A null becomes NaN."""
-    return (
-        column if column.dtype in (pl.Float32, pl.Float64) else column.cast(pl.Float64)
-    ).to_numpy()
+    floats = column if column.dtype in (pl.Float32, pl.Float64) else column.cast(pl.Float64)
+    # NumPy joins chunks in memory that it has used before; Polars would fault in new pages.
+    chunks = [chunk.to_numpy() for chunk in floats.get_chunks()]
+    return chunks[0] if len(chunks) == 1 else np.concatenate(chunks)
 
 
 def own_copy(column: pl.Series) -> pl.Series:

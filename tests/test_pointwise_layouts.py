@@ -1,0 +1,75 @@
+"""The verbs on pointwise tables give one answer, however the rows are ordered or held."""
+
+from functools import partial
+
+import numpy as np
+import polars as pl
+import pytest
+from support import assert_same, shuffled
+
+import polars_loo as plo
+from polars_loo.kernels.bootstrap import bootstrap_sums
+
+N = 700
+KEYS = {
+    "rising": pl.col("obs"),
+    "falling": -pl.col("obs"),
+    "text": pl.col("obs").cast(pl.String),
+    "compound": pl.struct(a=pl.col("obs") % 7, b=pl.col("obs") // 7),
+}
+VERBS = [
+    plo.compare,
+    partial(plo.compare, baseline="b", weights="pseudo_bma_plus"),
+    partial(plo.compare, by="g"),
+    partial(plo.compare, by="g", baseline="c", metric="rmse"),
+    plo.summary,
+    partial(plo.diffs, by="g"),
+    plo.sensitivity,
+    plo.metrics,
+    partial(plo.pit_ecdf, by="g"),
+]
+
+
+def table_of(key):
+    rng, y = np.random.default_rng(0), np.random.default_rng(1).normal(size=N)
+    return pl.concat(
+        pl.DataFrame(
+            {"obs": range(N), "y": y, "mean": y + rng.normal(size=N), "pit": rng.random(N)}
+        )
+        .with_columns(model=pl.lit(model), g=pl.col("obs") % 3, obs=key, target=pl.lit("loo"))
+        .with_columns(elpd=-((pl.col("y") - pl.col("mean")) ** 2), reliable=pl.col("pit") > 0.01)
+        for model in "cab"
+    )
+
+
+@pytest.mark.parametrize("key", KEYS)
+@pytest.mark.parametrize("verb", VERBS)
+def test_order_and_storage_change_nothing(verb, key, tmp_path):
+    table = table_of(KEYS[key])
+    expected = verb(table)
+    in_any_order = {"check_row_order": "elpd_diff" not in expected or "obs" not in expected}
+    assert_same(verb(shuffled(table)), expected, 1e-8, **in_any_order)
+    one_reversed = pl.concat([table[:N], table[N : 2 * N].reverse(), table[2 * N :]])
+    assert_same(verb(one_reversed), expected, 1e-8, **in_any_order)
+    table.write_parquet(path := tmp_path / "scores.parquet")
+    with plo.Config(memory_budget="64kB"):
+        assert_same(verb(pl.scan_parquet(path)), expected, 1e-8, **in_any_order)
+
+
+@pytest.mark.parametrize("models", ["aaabbbaaa", "aaabbabbb", "aaabbbbbb"])
+def test_rows_that_only_seem_to_line_up_are_refused(models):
+    table = pl.DataFrame({"model": list(models), "obs": [1, 2, 3] * 3, "elpd": -1.0})
+    with pytest.raises(plo.InputError, match="several rows"):
+        plo.compare(table)
+
+
+def test_the_bootstrap_weights_are_independent_exponentials():
+    seed = np.random.SeedSequence(0)
+    # A model that trails on one observation alone shows that observation's weights.
+    *sums, mass = bootstrap_sums(-np.eye(200), seed)
+    weights = -np.array(sums)
+    np.testing.assert_allclose(weights.sum(axis=0), mass, rtol=1e-5)
+    levels = np.array([0.01, 0.1, 0.5, 0.9, 0.99])
+    below = (weights[..., None] < -np.log1p(-levels)).mean(axis=(0, 1))
+    np.testing.assert_allclose(below, levels, atol=0.004)
+    assert abs(np.corrcoef(weights) - np.eye(200)).max() < 0.17
