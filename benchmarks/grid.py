@@ -7,6 +7,7 @@ verbs to time only those.
 import subprocess
 import sys
 import tempfile
+import time
 from functools import partial
 from pathlib import Path
 
@@ -40,6 +41,14 @@ def aggregated(table, expression):
     return table.set_sorted("obs").group_by("obs").agg(expression)
 
 
+def quick_time(call, large):
+    """A long call is timed once; the small sizes come first, and have compiled its kernels."""
+    start = time.perf_counter()
+    call()
+    first = time.perf_counter() - start
+    return first if first > 1 and large else best_time(call, seconds=0.15, most=25)[0]
+
+
 def fastest(peers):
     return min(peers.items(), key=lambda peer: peer[1], default=(None, None))
 
@@ -52,20 +61,21 @@ class Grid:
     def wanted(self, verb):
         return not self.only or verb in self.only
 
-    def theirs(self, task, array, *, most=2000):
-        """Each peer's seconds: timed on `most` observations or 8 million values, and scaled up."""
+    def theirs(self, task, array, *, most=1000):
+        """Each peer's seconds: timed on `most` observations or 4 million values, and scaled up."""
         n_obs = array.shape[-1]
-        some = min(n_obs, most, max(10, 8_000_000 * n_obs // array.size // 5 * 5))
-        found = self.peers.time(task, array[..., :some]) if task else {}
+        some = min(n_obs, most, max(10, 4_000_000 * n_obs // array.size // 5 * 5))
+        found = self.peers.time(task, array[..., :some])
         return {name: seconds * n_obs / some for name, (seconds, _) in found.items()}
 
     def add(self, verb, size, n_obs, peers, calls):
         for interface, call in calls.items():
             start_up = self.peers.start_up if interface == "command" else {}
             peer, theirs = fastest({name: t + start_up.get(name, 0) for name, t in peers.items()})
-            seconds = best_time(call, seconds=0.2, most=25)[0]
+            seconds = quick_time(call, n_obs >= 1000)
             ratio, target = theirs and theirs / seconds, 5 if n_obs >= 1000 else 1
             self.cells.append((verb, interface, size, n_obs, seconds, peer, ratio, target))
+            print(*self.cells[-1], sep="\t", file=sys.stderr)
 
     def tables(self, verb, table):
         table.write_parquet(self.path)
@@ -120,7 +130,7 @@ class Grid:
         log_lik, mean, y = regression(n_draws, n_obs)
         size, y_rep = f"{n_draws:,} × {n_obs:,}", np.random.default_rng(0).normal(mean)
         data = pl.DataFrame({"obs": range(n_obs), "y": y})
-        stacked = np.stack([log_lik[..., :2000], y_rep[..., :2000], (y + 0 * mean)[..., :2000]])
+        stacked = np.stack([log_lik[..., :1000], y_rep[..., :1000], (y + 0 * mean)[..., :1000]])
 
         def mix(draws):
             return plo.mix({"a": draws, "b": draws}, {"a": 0.5, "b": 0.5})
@@ -184,7 +194,7 @@ class Grid:
             "sensitivity": (plo.sensitivity, table),
             "jacobian": (partial(plo.jacobian, log_det=-pl.col("y").abs()), predictions),
             "metrics": (plo.metrics, predictions),
-            "compare by metric": (partial(plo.compare, metric="rmse"), predictions),
+            "compare_metric": (partial(plo.compare, metric="rmse"), predictions),
             "calibration": (plo.calibration, predictions),
             "pit_ecdf": (plo.pit_ecdf, predictions),
         }
@@ -216,7 +226,7 @@ def report(cells):
         name = "seconds" if rows["ratio"].has_nulls() else "ratio"
         ends = [rows[name].min(), rows[name].max()]
         if name == "seconds":
-            return " – ".join(map(duration, ends))
+            return " – ".join(dict.fromkeys(map(duration, ends)))
         text = "–".join(dict.fromkeys(f"{end:.2g}" if end < 10 else f"{end:.0f}" for end in ends))
         short = rows.filter(ratio < target).height
         return f"**{text}×** ({short})" if short else f"{text}×"

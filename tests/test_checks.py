@@ -275,6 +275,15 @@ def test_bayes_r2():
     )
 
 
+def test_bayes_r2_screens_its_draws():
+    holed = MU.copy()
+    holed[1, 7, 3] = np.nan
+    with pytest.raises(plo.InputError, match="NaN or null for observation 3"):
+        plo.bayes_r2(holed, data=data_of(Y))
+    rest = plo.bayes_r2(np.delete(MU, 3, axis=2), data=data_of(np.delete(Y, 3)))
+    assert_same(plo.bayes_r2(holed, data=data_of(Y), on_nan="drop"), rest)
+
+
 @pytest.mark.parametrize("budget", ["64kB", "1GB"])
 def test_ppc_follows_key_order(budget):
     checks = {

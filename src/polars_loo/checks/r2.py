@@ -18,24 +18,26 @@ from ..schema import obs_of
 from ..scores.facts import Facts, Responses
 from ..scores.per_draw import per_draw as values_per_draw
 from ..scores.per_draw import unmatched_draws
+from ..series import each_model, repeated
 from ..sources import Block, DrawsLike, ReadOptions, Request, is_lazy, open_sources
 
 
 def _sums(block: Block, responses: Responses) -> Columns:
     """Per draw, the sums and squares of the expected response and of the residuals."""
+    from ..kernels.means import spread_sums
+
     need_draw_labels(block, "take the variance across observations")
-    mu, y = block.values["y_mean"], responses.of(block.model, obs_of(block.keys))
-    centred, residuals = mu - responses.centre(block.model), y[:, None] - mu
-    sums = [
-        total
-        for x in (centred, residuals)
-        for total in (x.sum(axis=0), np.einsum("ij,ij->j", x, x))
-    ]
-    return {"y": y, "per_draw": np.stack([*sums, mu.sum(axis=0) - np.einsum("ij,ij->j", mu, mu)])}
+    y = responses.of(block.model, obs_of(block.keys))
+    sums = spread_sums(block.values["y_mean"], y, responses.centre(block.model))
+    # A draw that is not finite shows in the sums; a missing y is reported later.
+    mark = 0.0 if np.isfinite(sums[0]).all() else np.nan
+    return {"y": y, "per_draw": sums, "check": np.full(len(y), mark)}
 
 
-def _r2(model: str, scored: Scored, method: str, sigma: Any) -> NDArray[np.float64]:
-    y, draws = scored.table.filter(model=model)["y"], scored.ledger.samples[model].draws
+def _r2(
+    model: str, rows: pl.DataFrame, scored: Scored, method: str, sigma: Any
+) -> NDArray[np.float64]:
+    y, draws = rows["y"], scored.ledger.samples[model].draws
     n, (mu, mu_squares, error, error_squares, bernoulli) = len(y), scored.per_draw[model]
     if n < 2 or y.has_nulls():
         raise InputError(f"Model {model!r}: R² needs two observations or more, each with its y.")
@@ -118,20 +120,18 @@ def bayes_r2(
             Statistic(
                 partial(_sums, responses=known.responses(y, "bayes_r2")),
                 ("y",),
-                Rules(drop_nan=request.drop_nan),
+                Rules(drop_nan=request.drop_nan, marks="check"),
                 per_draw=True,
             )
             for known in facts
         ]
         for known, scored in zip(facts, score(sources, statistics, executor), strict=True):
             known.response(scored.table, y)  # Reports a key that `data` lacks.
-            for model in scored.table["model"].unique(maintain_order=True):
-                rows = scored.ledger.samples[model].draws.ids.with_columns(
-                    r2=_r2(model, scored, chosen, sigma)
-                )
-                yield (rows if per_draw else rows.select(**summary)).select(
-                    pl.lit(model).alias("model"), pl.all()
-                )
+            for model, rows in each_model(scored.table):
+                values = pl.Series("r2", _r2(model, rows, scored, chosen, sigma))
+                draws = scored.ledger.samples[model].draws.ids.hstack([values])
+                found = draws if per_draw else draws.select(**summary)
+                yield found.insert_column(0, repeated("model", model, pl.String(), found.height))
 
     return eager_or_deferred(
         "bayes_r2", pl.Schema({"model": pl.String, **labels}), tables, lazy=is_lazy(predictive)

@@ -37,10 +37,12 @@ def binomial_quantile(q: float, n: int, p: Floats) -> Floats:
     matter, the guess is checked against the distribution itself.
     """
     z, variance = special.ndtri(q), n * p * (1 - p)
-    guess = n * p + z * np.sqrt(variance) + (1 - 2 * p) * (z**2 - 1) / 6 - 0.5
-    count = np.ceil(guess).clip(0, n)
-    with np.errstate(divide="ignore"):
-        doubt = (abs(z) + 1) ** 3 / 12 / np.sqrt(variance)
+    sd, skew = np.sqrt(np.maximum(variance, 1)), 1 - 2 * p
+    second = (
+        (1 - 6 * p * (1 - p)) * (z**3 - 3 * z) / 24 - skew**2 * (2 * z**3 - 5 * z) / 36 - z / 24
+    )
+    guess = n * p + z * np.sqrt(variance) + skew * (z**2 - 1) / 6 + second / sd - 0.5
+    count, doubt = np.ceil(guess).clip(0, n), (abs(z) + 2) ** 4 / 30 / sd**2
     unsure = np.flatnonzero(abs(guess - np.round(guess)) < doubt)
     for step in 1, -1:
         rows = unsure

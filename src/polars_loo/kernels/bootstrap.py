@@ -4,7 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 DRAWS = 1000
-_COLUMNS = 64  # So many observations' weights stay in the CPU's cache.
+_COLUMNS = 128  # So many observations' weights stay in the CPU's cache.
+_DRAWS_AT_ONCE = 50  # In larger products, BLAS's threads would compete with ours.
 
 
 def bootstrap_sums(
@@ -17,7 +18,8 @@ def bootstrap_sums(
     """
     rows = np.ones((len(elpd) + 1, elpd.shape[1]), np.float32)
     rows[:-1] = np.maximum(elpd - elpd.max(axis=0), -1e30)
-    generator, sums = np.random.SFC64(seed), np.zeros((len(rows), DRAWS))
+    generator = np.random.SFC64(seed)
+    sums = np.zeros((DRAWS // _DRAWS_AT_ONCE, len(rows), _DRAWS_AT_ONCE))
     for start in range(0, rows.shape[1], _COLUMNS):
         some = rows[:, start : start + _COLUMNS]
         bits = generator.random_raw(some.shape[1] * DRAWS // 2).view(np.uint32)
@@ -25,5 +27,6 @@ def bootstrap_sums(
         bits |= 1
         uniforms = bits.view(np.int32).astype(np.float32)
         uniforms *= 2.0**-24
-        sums -= some @ np.log(uniforms, out=uniforms).reshape(-1, DRAWS)
-    return sums
+        logs = np.log(uniforms, out=uniforms).reshape(-1, some.shape[1], _DRAWS_AT_ONCE)
+        sums -= some @ logs
+    return np.hstack(list(sums))

@@ -1,4 +1,4 @@
-"""Averages of the likelihood over draws, without importance sampling."""
+"""Averages over draws, and sums over observations, without importance sampling."""
 
 import math
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from . import simd
 from .elementary import EXP_LIMIT, exp, exp_both
 from .jit import Floats, kernel, readonly
 from .select import extremes
-from .simd import LANES, fma, load, spread
+from .simd import LANES, fma, load, spread, store
 
 
 class Means(NamedTuple):
@@ -54,3 +54,24 @@ def means(log_lik: Floats) -> Means:
     out = np.full((len(Means._fields), len(log_lik)), np.nan)
     _mean_rows(readonly(log_lik), out)
     return Means(*out)
+
+
+@kernel
+def _spread_sums(mu: Floats, y: Floats, centre: float, out: Floats) -> None:
+    for row in range(len(mu)):
+        draws = mu[row]
+        for i in range(0, len(draws), LANES):
+            v = load(draws, i, 0.0)
+            centred, residual = v - centre, spread(y[row]) - v
+            store(out[0], i, load(out[0], i, 0.0) + centred)
+            store(out[1], i, fma(centred, centred, load(out[1], i, 0.0)))
+            store(out[2], i, load(out[2], i, 0.0) + residual)
+            store(out[3], i, fma(residual, residual, load(out[3], i, 0.0)))
+            store(out[4], i, fma(v, spread(1.0) - v, load(out[4], i, 0.0)))
+
+
+def spread_sums(mu: Floats, y: Floats, centre: float) -> Floats:
+    """Per draw, the sums over rows of μ − centre, its square, y − μ, its square, and μ(1 − μ)."""
+    out = np.zeros((5, mu.shape[1]))
+    _spread_sums(readonly(mu), readonly(y), centre, out)
+    return out

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ..data import Data
 from ..errors import InputError, listed
 from ..schema import col, key_parts
-from ..series import each_model
+from ..series import as_rows, each_model
 from ..sources import Source
 
 
@@ -39,7 +39,7 @@ class Responses(NamedTuple):
     def of(self, model: str, obs: pl.Series) -> NDArray[np.float64]:
         """A key without a row gets NaN; `Facts.response` reports it, knowing all the keys."""
         rows, found = (data := self._data(model)).find(obs)
-        return np.where(found.to_numpy(), data.table()["y"][rows].to_numpy(), np.nan)
+        return np.where(found.to_numpy(), data.table()["y"][as_rows(rows)].to_numpy(), np.nan)
 
 
 class Facts:
