@@ -73,3 +73,14 @@ def test_the_bootstrap_weights_are_independent_exponentials():
     below = (weights[..., None] < -np.log1p(-levels)).mean(axis=(0, 1))
     np.testing.assert_allclose(below, levels, atol=0.004)
     assert abs(np.corrcoef(weights) - np.eye(200)).max() < 0.17
+
+
+def test_computed_rows_that_spill_last_until_the_verb_ends(tmp_path):
+    table, spill = table_of(KEYS["rising"]), tmp_path / "spill"
+    computed = table.lazy().map_batches(lambda rows: rows)
+    with plo.Config(memory_budget="64kB", spill_dir=spill):
+        for verb in plo.compare, plo.diffs:
+            assert_same(verb(computed), verb(table), 1e-8)
+        page = plo.report(computed, tmp_path / "lazy.html")
+    assert page.read_text() == plo.report(table, tmp_path / "eager.html").read_text()
+    assert not list(spill.iterdir())

@@ -110,7 +110,10 @@ class Staged(list[pl.DataFrame | pl.LazyFrame]):
                     self.append(pl.scan_ipc(path, glob=False))
                     held, size = [], 0
             self.extend([pl.concat(held)] if held else [])
-            self.close = weakref.finalize(self, cleanup.pop_all().close)
+            self._remove = weakref.finalize(self, cleanup.pop_all().close)
+
+    def close(self) -> None:
+        self._remove()
 
     def as_frame(self, schema: pl.Schema) -> pl.LazyFrame:
         return pl.concat([part.lazy() for part in self] or [pl.LazyFrame(schema=schema)])

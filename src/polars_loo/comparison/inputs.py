@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from typing import Any
 
 import polars as pl
@@ -161,7 +161,7 @@ class Input:
         if not _COSTLY.search(re.sub(r'"[^"]*"|SCAN \[.*', "", frame.explain())):
             return frame, _fits_budget(frame)
         # PSIS, or any other real work, must run once.
-        cleanup.callback((parts := Staged(stream(frame))).close)
+        parts = cleanup.enter_context(closing(Staged(stream(frame))))
         held = all(isinstance(part, pl.DataFrame) for part in parts)
         return parts.as_frame(frame.collect_schema()), held
 

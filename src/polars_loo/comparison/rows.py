@@ -1,6 +1,6 @@
 """The rows of a pointwise table, checked to hold the same observations for every model.
 
-All passes stream, and hold one model's rows at most.
+Over a table that is not in memory, all passes stream, and hold one model's rows at most.
 """
 
 from collections.abc import Mapping, Sequence

@@ -57,10 +57,8 @@ def _bootstrapped(take: _Take, columns: slice, totals: Floats, seed: int | None)
 
     seeds = np.random.SeedSequence(seed).spawn(len(starts))
     *sums, mass = reduce(np.add, threaded_map(share, zip(starts, seeds, strict=True)))
-    found = np.zeros(len(totals))
-    found[possible] = _softmax(np.array(sums) * ((columns.stop - columns.start) / mass)).mean(
-        axis=1
-    )
+    found, n_obs = np.zeros(len(totals)), columns.stop - columns.start
+    found[possible] = _softmax(np.array(sums) * n_obs / mass).mean(axis=1)
     return found
 
 

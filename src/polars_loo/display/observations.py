@@ -1,7 +1,7 @@
 """A table with a row per model and observation, read once and then a model at a time."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -119,7 +119,7 @@ def rereadable(table: Any) -> Any:
 
 def staged(frame: pl.LazyFrame, cleanup: ExitStack) -> pl.LazyFrame:
     """Computed now, and kept in memory or in the spill folder until `cleanup` closes."""
-    cleanup.callback((parts := Staged(stream(frame))).close)
+    parts = cleanup.enter_context(closing(Staged(stream(frame))))
     return parts.as_frame(frame.collect_schema())
 
 
