@@ -17,6 +17,8 @@ from ..sources import PARAMETERS, Block, DrawsLike, ReadOptions, Request, is_laz
 
 _REPORTED = ("rhat", "ess_bulk", "ess_tail", "mcse_mean", "mcse_sd")
 MAX_RHAT, MIN_ESS_PER_CHAIN = 1.01, 100
+# The diagnostics make a dozen arrays of this size, which should all stay in the CPU's cache.
+_VALUES_AT_ONCE = 2**17
 
 
 def _columns(block: Block, variable: str, wanted: Sequence[str]) -> Columns:
@@ -28,10 +30,12 @@ def _columns(block: Block, variable: str, wanted: Sequence[str]) -> Columns:
         width = np.ptp(draws, axis=1)
         usable = np.isfinite(width) & (width > 0) & (chains.min() >= 4)
         columns = {name: np.full(len(draws), np.nan) for name in wanted}
-        if usable.any():
-            found = Diagnostics(draws if usable.all() else draws[usable], chains)
+        rows, step = np.flatnonzero(usable), max(1, _VALUES_AT_ONCE // draws.shape[1])
+        for start in range(0, len(rows), step):
+            some = rows[start : start + step]
+            found = Diagnostics(draws[some], chains)
             for name in wanted:
-                columns[name][usable] = getattr(found, name)
+                columns[name][some] = getattr(found, name)
     return {**columns, "width": width, "n_chains": np.full(len(draws), float(len(chains)))}
 
 
