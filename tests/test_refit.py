@@ -99,7 +99,7 @@ def test_a_refit_that_ignores_its_keys_is_noticed_by_every_verb(same_seed):
     for call in [
         lambda: plo.cross_validate(refits, plo.folds(data, k=5)),
         lambda: plo.cross_validate(refits, "g", group="g", data=grouped),
-        lambda: plo.lfo(refits, data, history=10),
+        lambda: plo.lfo(refits, data, history=15, k_threshold=-1),
         lambda: plo.lfo(refits, data, history=15, k_threshold=-np.inf),
         lambda: plo.reloo(before, refits).filter(method="refit"),
     ]:

@@ -61,8 +61,7 @@ def lfo(
         are one step; if there are any, the result's key is the time.
     k_threshold
         Refit when k is above this. With `-math.inf`, every prediction has a fit of its own.
-        Default: 0.7, or less with under 2,155 draws; and if k never gets there, once halfway, as
-        it takes two fits to notice a `refit` that ignores its keys.
+        Default: 0.7, or less with under 2,155 draws.
     y
         As in `loo`.
     resume
@@ -94,7 +93,7 @@ def lfo(
     ...     return -0.5 * (y - mu) ** 2 - 0.5 * np.log(2 * np.pi)
     >>> pointwise = plo.lfo(refit, pl.DataFrame({"y": y}), history=20)
     >>> pointwise.height, pointwise["target"][0], pointwise["method"].eq("refit").sum()
-    (40, 'lfo(history=20, horizon=1)', 2)
+    (40, 'lfo(history=20, horizon=1)', 1)
     """
     request, models = Request(read), by_model(refit, callable, A_REFIT, "lfo")
     observations = Observations.of(data, read.get("obs"))
@@ -208,9 +207,6 @@ class _Walker:
             y = self.response.totals(fit, future["step"])
         rows, next_trigger = self._predictions(sums, start)
         count = len(rows)
-        if self.k_threshold is None and count == len(series.origins) > 1:
-            count //= 2
-            rows, next_trigger = rows[:count], rows[count]["pareto_k"]
         k = [trigger, *(row["pareto_k"] for row in rows[1:])]
         scores = weighted_scores(rows).with_columns(
             pl.Series(ORIGINAL_K, k, pl.Float64).fill_nan(None),
