@@ -13,6 +13,8 @@ from test_formats_stan import write_chain
 from test_formats_tables import wide_table
 
 import polars_loo as plo
+from polars_loo.sources import Request, open_sources
+from polars_loo.sources.tiles import Cube
 
 ARRAY = normal_log_lik(n_obs=150, n_draws=100)
 LONG, WIDE = long_table(ARRAY).with_columns(y=pl.col("obs") / 2), wide_table(ARRAY)
@@ -85,3 +87,18 @@ def test_a_cut_is_noticed_whichever_batch_ends_last(contended, tmp_path):
     for _ in range(5):
         with pytest.raises(plo.InputError, match="chain 3 has 99 draws and chain 0 has 100"):
             plo.loo(path)
+
+
+def test_one_run_does_not_close_a_file_that_another_is_reading(tmp_path, monkeypatch):
+    WRITERS["fit.nc"](path := tmp_path / "fit.nc")
+    (source,) = open_sources(path, Request())
+    events = []
+
+    def read(*_):
+        source.replace().close()
+        events.append("read")
+
+    monkeypatch.setattr(Cube, "read", read)
+    monkeypatch.setattr("xarray.DataTree.close", lambda _: events.append("closed"))
+    next(source.loaders())()
+    assert events == ["read", "closed"]

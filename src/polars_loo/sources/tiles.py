@@ -1,6 +1,7 @@
 """Labelled arrays, read a tile at a time in the way that their storage favours."""
 
 import math
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -98,14 +99,46 @@ def _positions(span: Span, shape: Sequence[int]) -> Any:
     return found
 
 
+class SharedFile:
+    """An xarray tree that several runs may read, and that is closed only between reads.
+
+    xarray opens it again when it is needed.
+    """
+
+    _lock = threading.Lock()  # Of the class, so that instances can be pickled.
+
+    def __init__(self, tree: Any) -> None:
+        self._tree, self._readers, self._close_wanted = tree, 0, False
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        with self._lock:
+            self._readers += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._readers -= 1
+                self._close_if_idle()
+
+    def close(self) -> None:
+        with self._lock:
+            self._close_wanted = True
+            self._close_if_idle()
+
+    def _close_if_idle(self) -> None:
+        if self._close_wanted and not self._readers:
+            self._close_wanted = False
+            self._tree.close()
+
+
 @dataclass(eq=False, kw_only=True)
 class Tiles(BlockSource):
     model: str
     cubes: Sequence[Cube]
     observed: pl.DataFrame
     """The `extras`, in the order of the keys."""
-    file: Any = None
-    """What to close after reading. xarray opens it again when it is needed."""
+    file: SharedFile | None = None
     spans: Sequence[tuple[Cube, Span]] | None = None
     """The part to read, if not all."""
     keeps_order: bool = True
@@ -119,7 +152,7 @@ class Tiles(BlockSource):
     def _load(self, cube: Cube, span: Span) -> list[Block]:
         if self.file is None:
             return [cube.read(self.model, span)]
-        with reading(self.label):
+        with reading(self.label), self.file.in_use():
             return [cube.read(self.model, span)]
 
     def size(self) -> int:

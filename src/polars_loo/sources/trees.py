@@ -9,7 +9,7 @@ from .base import Source
 from .groups import Groups
 from .labelled import Labelled
 from .request import Request
-from .tiles import Cube, Tiles
+from .tiles import Cube, SharedFile, Tiles
 
 
 def is_tree(source: Any) -> bool:
@@ -65,5 +65,5 @@ def _stacked(
         by_observation=all(cube.by_observation for cube in shared),
         cubes=shared,
         observed=observed,
-        file=file,
+        file=None if file is None else SharedFile(file),
     )
