@@ -16,6 +16,7 @@ from ..engine.lazy import eager_or_deferred
 from ..engine.statistic import Columns, Scored, Statistic, empty_table, score
 from ..errors import ComparisonWarning, InputError, listed, warn
 from ..schema import stack_models
+from ..series import each_model
 from ..sources import Block, DrawsLike, ReadOptions, Request, is_lazy, open_sources
 from .facts import Facts
 from .loo import REff, checked_r_eff, psis_columns
@@ -196,7 +197,7 @@ def criteria(
     def tables(_: pl.Expr | None) -> Iterator[pl.DataFrame]:
         unreliable, results, seen = Unreliable(), [], []
         for source, scored in zip(sources, score(sources, statistic, executor), strict=True):
-            for rows in scored.table.partition_by("model"):
+            for _model, rows in each_model(scored.table):
                 terms = _terms(rows, _at_mean(log_lik_at_mean, rows, Facts(source, data)))
                 unreliable.add(terms)
                 totals = _totals(terms, scored, log_lik_at_mean, max_log_lik, n_params)

@@ -152,9 +152,9 @@ class _WithFullFit(FoldJob):
         sources = [full for full in self.full if full.model is None or full.model in table["model"]]
         statistic = waic_method(drop_nan=method.statistic.rules.drop_nan).statistic
         fits = [done.table for done in score(sources, statistic, None)]
-        lpd = []
+        fitted, lpd = stack_models(fits) if fits else table.clear(), []
         for model, rows in each_model(table):
-            own = stack_models(fits).filter(model=model) if fits else pl.DataFrame()
+            own = fitted.filter(model=model)
             if own.is_empty():
                 raise InputError(
                     f"full= has no model {model!r}. Name its models as in the held-out draws."
