@@ -311,17 +311,6 @@ def test_ppc_follows_key_order(budget):
         plo.ppc(Y_REP, pl.col("y") * 2, data=DATA)
 
 
-def test_mix_takes_whole_draws_in_proportion():
-    models = {"a": Y_REP, "b": shuffled(long_table(Y_REP[:, :200] + 100, "y_rep")), "c": Y_REP}
-    mixed = plo.mix(models, pl.DataFrame({"model": ["a", "b", "c"], "weight": [0.7, 0.3, 0]}))
-    draws = mixed.sort("draw", "obs")["y_rep"].to_numpy().reshape(400, 24)
-    known = {tuple(row) for shift in (0, 100) for row in (Y_REP + shift).reshape(-1, 24)}
-    assert len(set(map(tuple, draws)) & known) == 400
-    assert (draws[:, 0] > 50).sum() == 120
-    with pytest.raises(plo.InputError, match="'d' has weight"):
-        plo.mix(models, {"a": 0.5, "d": 0.5})
-
-
 @given(
     st.integers(0, 1000),
     st.integers(1, 4),

@@ -209,6 +209,24 @@ def test_stacking_is_at_its_optimum_with_500_models():
     assert np.exp(elpd - logsumexp(elpd, b=weights[:, None], axis=0)).mean(axis=1).max() < 1 + 1e-8
 
 
+@pytest.mark.parametrize("outlier", [0, -30, -2000, -np.inf])
+def test_stacking_is_at_its_optimum_with_many_observations(outlier):
+    """One observation that no sample holds needs a model that is otherwise useless."""
+    rng = np.random.default_rng(0)
+    y = rng.standard_t(4, size=300_000)
+    elpd = stats.norm.logpdf(y, [[0], [0.3], [-0.5], [9]], [[1], [2], [1.5], [1]])
+    elpd[:3, 1] += outlier
+    names = pl.Series(list("abcd")).gather(np.arange(4).repeat(len(y)))
+    table = pl.DataFrame({"model": names, "obs": [*range(len(y))] * 4, "elpd": elpd.ravel()})
+    weights = plo.weights(table).sort("model")["weight"].to_numpy()
+    assert np.exp(elpd - logsumexp(elpd, b=weights[:, None], axis=0)).mean(axis=1).max() < 1 + 1e-8
+
+
+def test_models_with_the_same_total_are_not_identical():
+    elpd = np.array([[0.0, 0, 0, -6], [-2, -2, -2, 0]])
+    assert plo.weights(table_of(elpd)).sort("model")["weight"][0] > 0.6
+
+
 def test_identical_models_share_their_weight():
     alone = plo.weights(TABLE).sort("model")["weight"].to_numpy()
     many = plo.weights(table_of(ELPD[[0] + [1] * 70 + [2]])).sort("model")["weight"]

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 from scipy.special import logsumexp
-from support import assert_same, autoregressive, long_table, shuffled
+from support import assert_same, autoregressive, long_table, normal_log_lik, shuffled
 
 import polars_loo as plo
 
@@ -112,6 +112,19 @@ def held_out():
         )
         expected[out] = exact(out, joint=False)
     return pl.concat(tables), expected
+
+
+def test_targets_keep_their_names_so_that_stored_results_stay_comparable():
+    data = pl.DataFrame({"obs": range(24), "g": np.arange(24) % 5, "s": list("abc") * 8})
+    draws = normal_log_lik(24)
+    targets = [plo.waic(draws, group=group, data=data)["target"][0] for group in ("g", ["s", "g"])]
+    assert targets == ["group(g; 8e4b9ddc)", "group(s, g; 572417e5)"]
+    assert plo.kfold(draws, folds="g", data=data)["target"][0] == "kfold(5; d88d209c)"
+
+
+def test_the_response_of_a_group_is_its_total():
+    data = pl.DataFrame({"obs": range(6), "g": list("bababc"), "y": [1, 2, 3, None, 5, 6]})
+    assert plo.loo(normal_log_lik(6), group="g", data=data)["y"].to_list() == [None, 9, 6]
 
 
 def test_kfold():

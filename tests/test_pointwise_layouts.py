@@ -30,11 +30,11 @@ VERBS = [
 ]
 
 
-def table_of(key):
-    rng, y = np.random.default_rng(0), np.random.default_rng(1).normal(size=N)
+def table_of(key, n=N):
+    rng, y = np.random.default_rng(0), np.random.default_rng(1).normal(size=n)
     return pl.concat(
         pl.DataFrame(
-            {"obs": range(N), "y": y, "mean": y + rng.normal(size=N), "pit": rng.random(N)}
+            {"obs": range(n), "y": y, "mean": y + rng.normal(size=n), "pit": rng.random(n)}
         )
         .with_columns(model=pl.lit(model), g=pl.col("obs") % 3, obs=key, target=pl.lit("loo"))
         .with_columns(elpd=-((pl.col("y") - pl.col("mean")) ** 2), reliable=pl.col("pit") > 0.01)
@@ -84,3 +84,20 @@ def test_computed_rows_that_spill_last_until_the_verb_ends(tmp_path):
         page = plo.report(computed, tmp_path / "lazy.html")
     assert page.read_text() == plo.report(table, tmp_path / "eager.html").read_text()
     assert not list(spill.iterdir())
+
+
+@pytest.mark.parametrize("verb", [plo.compare, plo.summary, plo.sensitivity, plo.calibration])
+def test_long_models_are_summed_up_one_at_a_time_to_the_same_result(verb):
+    table = table_of(KEYS["rising"], 20_000)
+    assert_same(verb(table), verb(shuffled(table)), 1e-8)
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "words"),
+    [("y", 9.0, "different y"), ("elpd", None, "is null"), ("target", "lfo()", "different tasks")],
+)
+def test_one_odd_row_of_long_models_is_refused(column, value, words):
+    table = table_of(KEYS["rising"], 20_000)
+    table[30_000, column] = value
+    with pytest.raises(plo.InputError, match=words):
+        plo.compare(table)

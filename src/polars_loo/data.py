@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from .errors import InputError, listed
 from .schema import PRIVATE, Names, as_obs, cast_key, common_key_type, names
-from .series import as_integers, as_rows, counts_up
+from .series import as_integers, as_rows, counts_up, no_rows
 
 
 def as_frame(table: Any, what: str = "data=") -> pl.DataFrame | pl.LazyFrame:
@@ -57,6 +57,13 @@ class _Index(NamedTuple):
     exact: bool
     """Whether the keys are integers, which serve as their own hashes."""
 
+    def places(self, obs: pl.Series) -> NDArray[Any]:
+        """Where each key is among the hashes, if it is there at all."""
+        hashes, low, high = _hashes(obs, self.exact), self.hashes[0], self.hashes[-1]
+        if self.exact and int(high) - int(low) + 1 == len(self.hashes):
+            return np.minimum(np.maximum(hashes, low), high).astype(np.intp) - low.astype(np.intp)
+        return np.minimum(np.searchsorted(self.hashes, hashes), len(self.hashes) - 1)
+
 
 def _hashes(keys: pl.Series, exact: bool) -> NDArray[Any]:
     return ((keys.fill_null(0) if keys.has_nulls() else keys) if exact else keys.hash()).to_numpy()
@@ -101,7 +108,8 @@ class Data:
         if known.is_empty():
             raise InputError(f"{self._what} is empty. Give it one row for each observation.")
         exact = as_integers(known) is not None
-        order = np.argsort(hashes := _hashes(known, exact))
+        hashes = _hashes(known, exact)
+        order = np.arange(len(known)) if counts_up(known) else np.argsort(hashes)
         hashes = hashes[order]
         if (hashes[1:] == hashes[:-1]).any() and len(
             repeated := known.filter(known.is_duplicated()).drop_nulls().unique().sort()
@@ -115,23 +123,22 @@ class Data:
     def find(self, obs: pl.Series) -> tuple[NDArray[np.intp], pl.Series]:
         """A row number for each key, and whether that row really has the key."""
         dtype = common_key_type(obs.dtype, self.schema["obs"], f"the observations and {self._what}")
-        known, hashes, order, exact = self._index(dtype)
-        obs = as_key_type(obs, dtype)
-        rows = order[np.searchsorted(hashes, _hashes(obs, exact)).clip(max=len(order) - 1)]
-        found = known[as_rows(rows)]
-        return rows, found == obs if exact and not obs.has_nulls() else found.eq_missing(obs)
+        index, obs = self._index(dtype), as_key_type(obs, dtype)
+        rows = index.rows[index.places(obs)]
+        found = index.keys[as_rows(rows)]
+        return rows, found == obs if index.exact and not obs.has_nulls() else found.eq_missing(obs)
+
+    def evaluate(self, *columns: pl.Expr) -> pl.DataFrame:
+        """These expressions for every row of `table`."""
+        return _evaluated(self.table(), columns)
 
     def rows_for(self, obs: pl.Series, *columns: pl.Expr) -> pl.DataFrame:
         """The one row of each key, in that order: all its columns, or these expressions."""
         if obs.is_empty():
-            table = pl.DataFrame(schema=self.schema)
-            return (table.select(columns) if columns else table).clear()
-        table = self.table()
-        if columns:  # Beside a column, a constant is repeated for each row.
-            wanted = table.select(pl.col("obs").alias(PRIVATE * 2), *columns).drop(PRIVATE * 2)
-        else:
-            wanted = table
-        if counts_up(obs) and obs.equals(table["obs"], check_dtypes=True):
+            return _evaluated(no_rows(self.schema), columns).clear()
+        table, wanted = self.table(), self.evaluate(*columns)
+        known = as_integers(table["obs"])
+        if known is not None and counts_up(obs) and np.array_equal(obs.to_numpy(), known):
             return wanted
         rows, found = self.find(obs)
         if not found.all():
@@ -144,12 +151,19 @@ class Data:
         return wanted[as_rows(rows)]
 
 
+def _evaluated(table: pl.DataFrame, columns: Sequence[pl.Expr]) -> pl.DataFrame:
+    if all(column.meta.is_column() for column in columns):
+        return table[[column.meta.output_name() for column in columns]] if columns else table
+    # Beside a column, a constant is repeated for each row.
+    return table.select(pl.col("obs").alias(PRIVATE * 2), *columns).drop(PRIVATE * 2)
+
+
 def as_key_type(obs: pl.Series, dtype: pl.DataType) -> pl.Series:
-    return (
-        obs
-        if obs.dtype == dtype
-        else obs.to_frame("obs").select(cast_key(pl.col("obs"), dtype)).to_series()
-    )
+    if obs.dtype == dtype:
+        return obs
+    if not isinstance(dtype, pl.Struct):
+        return obs.cast(dtype)
+    return obs.to_frame("obs").select(cast_key(pl.col("obs"), dtype)).to_series()
 
 
 def offset_between(ours: pl.Series, theirs: pl.Series, us: str, them: str) -> str | None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import partial, reduce
 from typing import TypeVar
 
 import polars as pl
@@ -74,15 +75,8 @@ def obs_type(key: pl.Schema) -> pl.DataType:
     return key.dtypes()[0] if len(key) == 1 else pl.Struct(key)
 
 
-def key_parts(key: Sequence[str]) -> dict[str, pl.Expr]:
-    """Each key column, taken back out of `obs`."""
-    if len(key) == 1:
-        return {key[0]: pl.col("obs")}
-    return {name: pl.col("obs").struct.field(name) for name in key}
-
-
 def key_columns(obs: pl.Series, key: Sequence[str]) -> dict[str, pl.Series]:
-    """`key_parts` for a Series."""
+    """Each key column, taken back out of `obs`."""
     return {key[0]: obs.alias(key[0])} if len(key) == 1 else obs.struct.unnest().to_dict()
 
 
@@ -107,6 +101,11 @@ def common_key_type(a: pl.DataType, b: pl.DataType, owners: str) -> pl.DataType:
         f"The keys of {owners} cannot be matched: one is {a} and the other {b}. "
         "Cast or rename them so that they agree."
     )
+
+
+def common_obs_type(keys: Iterable[pl.Schema], owners: str) -> pl.DataType:
+    """The type of `obs` in which the keys of several sources match."""
+    return reduce(partial(common_key_type, owners=owners), map(obs_type, keys))
 
 
 def cast_key(key: pl.Expr, dtype: pl.DataType) -> pl.Expr:

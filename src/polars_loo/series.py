@@ -1,7 +1,7 @@
 """Small operations on columns that avoid a Polars query, which costs more than a small job."""
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -20,6 +20,10 @@ def _single(name: str, value: object, dtype: pl.DataType) -> pl.Series:
     return pl.Series(name, [value], dtype)
 
 
+def no_rows(schema: Mapping[str, pl.DataType]) -> pl.DataFrame:
+    return pl.DataFrame([repeated(name, None, dtype, 0) for name, dtype in schema.items()])
+
+
 def as_integers(keys: pl.Series) -> NDArray[Any] | None:
     """The keys, if NumPy can hold them as they are."""
     plain = keys.dtype.is_integer() and keys.dtype not in (pl.Int128, pl.UInt128)
@@ -36,6 +40,9 @@ def distinct(labels: pl.Series) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """The first row with each label, and for each row which of those has its label."""
     codes = as_integers(labels)
     codes = labels.rank("dense").fill_null(0).to_numpy() if codes is None else codes
+    if len(codes) and (codes[1:] >= codes[:-1]).all():  # In order, they need no sort.
+        starts = np.concatenate([[True], codes[1:] != codes[:-1]])
+        return np.flatnonzero(starts), np.cumsum(starts) - 1
     return np.unique(codes, return_index=True, return_inverse=True)[1:]
 
 

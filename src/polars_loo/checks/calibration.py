@@ -1,6 +1,6 @@
 """Whether predictive distributions are as sure as they should be."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, get_args
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from ..kernels.uniformity import Pointwise
 
 Test: TypeAlias = Literal["pot", "prit", "piet"]
-_STEP = 2**13
+_STEP = 2**15
 
 
 def _read(verb: str, predictions: Any, test: Test, alpha: float, **options: Any) -> Input:
@@ -76,17 +76,21 @@ def _each_sample(
 ) -> pl.DataFrame:
     """The columns that `describe` gives for each model and group, stacked."""
     rows.totals()
-    tables = []
-    for model in rows.models:
-        own = rows.of(model)
-        groups = own.sort(rows.by, nulls_last=True).partition_by(rows.by) if rows.by else [own]
-        for group in groups:
-            columns = describe(_sample(group, test))
-            labels = [
-                group[name].new_from_index(0, len(columns[0])) for name in ("model", *rows.by)
-            ]
-            tables.append(pl.DataFrame([*labels, *columns]))
-    return pl.concat(tables)
+
+    def groups() -> Iterator[pl.DataFrame]:
+        for own in map(rows.of, rows.models):
+            yield from (
+                own.sort(rows.by, nulls_last=True).partition_by(rows.by) if rows.by else [own]
+            )
+
+    def table(group: pl.DataFrame) -> pl.DataFrame:
+        columns = describe(_sample(group, test))
+        labels = [group[name].new_from_index(0, len(columns[0])) for name in ("model", *rows.by)]
+        return pl.DataFrame([*labels, *columns])
+
+    # Threads share out the samples, unless those are tiny, or have parts to share out.
+    together = _STEP // 16 <= rows.first.height <= _STEP
+    return pl.concat(list((threaded_map if together else map)(table, groups())))
 
 
 def calibration(

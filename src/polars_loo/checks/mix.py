@@ -1,8 +1,9 @@
 """Averaging models by mixing their predictive draws."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from functools import lru_cache
 from typing import Any, Unpack
 
 import numpy as np
@@ -10,12 +11,14 @@ import polars as pl
 from numpy.typing import NDArray
 
 from ..data import as_frame, as_key_type
-from ..engine.by_draw import ByDraw, by_draw
+from ..engine.by_draw import ByDraw, Positions, by_draw
 from ..engine.fold import Rules
 from ..engine.lazy import eager_or_deferred
+from ..engine.threads import threaded_map
 from ..errors import InputError, listed
-from ..schema import obs_type, stack_models
-from ..sources import DrawsLike, ReadOptions, Request, is_lazy, open_sources
+from ..schema import common_obs_type
+from ..series import counts_up, repeated
+from ..sources import DrawsLike, ReadOptions, Request, Source, is_lazy, open_sources
 
 
 def _shares(weights: Any) -> dict[str, float]:
@@ -41,6 +44,96 @@ def _apportion(shares: NDArray[np.float64], count: int) -> NDArray[np.int64]:
     whole = np.floor(shares * count).astype(np.int64)
     whole[np.argsort(whole - shares * count, kind="stable")[: count - whole.sum()]] += 1
     return whole
+
+
+class _Mixture:
+    """Which draws come from which model."""
+
+    def __init__(self, shares: dict[str, float], n_draws: int | None, seed: int | None) -> None:
+        self._shares, self._n_draws = shares, n_draws
+        seeds = np.random.SeedSequence(seed).spawn(len(shares))
+        self._seeds = dict(zip(shares, seeds, strict=True))
+        self._shuffled: dict[str, Positions] = {}
+
+    def needed(self, sources: Sequence[Source]) -> Iterator[Source]:
+        for source in sources:
+            if source.model is None:
+                yield source.restrict(pl.col("model").is_in(list(self._shares)))
+            elif source.model in self._shares:
+                yield source
+
+    def candidates(self, model: str, count: int) -> Positions:
+        """The draws of a model that may be picked, however many the other models have."""
+        if model not in self._shares:  # Not every source can skip a model.
+            return np.arange(1)
+        self._shuffled[model] = np.random.default_rng(self._seeds[model]).permutation(count)
+        most = int(self._shares[model] * (self._n_draws or count)) + 1
+        return np.sort(self._shuffled[model][:most])
+
+    def picks(self, models: Mapping[str, ByDraw]) -> dict[str, Positions]:
+        if missing := [model for model in self._shares if model not in models]:
+            raise InputError(
+                f"Model {listed(missing)} has weight but no predictive draws. Add them, under "
+                "that name."
+            )
+        total = self._n_draws or min(models[model].n_draws for model in self._shares)
+        counts = _apportion(np.array(list(self._shares.values())), total)
+        return {
+            model: np.sort(np.resize(self._shuffled[model], count))
+            for model, count in zip(self._shares, counts, strict=True)
+        }
+
+
+def _in_key_order(
+    models: Mapping[str, ByDraw], key: pl.DataType
+) -> tuple[pl.Series, dict[str, Positions]]:
+    """The sorted keys that the models share, and how to sort those of each that needs it."""
+    keys, orders = {}, {}
+    for model, draws in models.items():
+        keys[model] = as_key_type(draws.obs(), key)
+        if not counts_up(keys[model]):
+            order = keys[model].arg_sort()
+            keys[model], orders[model] = keys[model][order], order.to_numpy().astype(np.intp)
+    (first, obs), *others = keys.items()
+    if odd := [model for model, own in others if not own.equals(obs)]:
+        raise InputError(
+            f"Models {listed([first, odd[0]])} predict different observations. Give all the same "
+            "ones."
+        )
+    return obs, orders
+
+
+def _frames(
+    models: Mapping[str, ByDraw],
+    picks: Mapping[str, Positions],
+    variables: Sequence[str],
+    key: pl.DataType,
+) -> Iterator[pl.DataFrame]:
+    """The picked draws, numbered from 0 and sorted by draw and key."""
+    obs, orders = _in_key_order({model: models[model] for model in picks}, key)
+    batches = [(model, some) for model in picks for some in models[model].batches(picks[model])]
+    sizes = [len(some) for _, some in batches]
+    # The frames share these labels, which would take more memory than the values.
+    labels = pl.concat([obs] * max(sizes), rechunk=True)
+
+    @lru_cache(maxsize=1)
+    def name_of(model: str) -> pl.Series:
+        count = max(len(some) for own, some in batches if own == model)
+        return repeated("from_model", model, pl.String(), count * len(obs))
+
+    def frame(number: int) -> pl.DataFrame:
+        model, some = batches[number]
+        draws = np.arange(len(some)) + starts[number]
+        columns = [pl.Series("draw", np.repeat(draws, len(obs)))]
+        columns.append(labels.slice(0, len(some) * len(obs)))
+        for name in variables:
+            values = models[model].read(name, some)
+            values = values.take(orders[model], axis=1) if model in orders else values
+            columns.append(pl.Series(name, values.ravel()))
+        return pl.DataFrame([*columns, name_of(model).slice(0, len(some) * len(obs))])
+
+    starts = np.cumsum([0, *sizes])
+    return threaded_map(frame, range(len(batches)), most=3)
 
 
 def mix(
@@ -86,9 +179,7 @@ def mix(
     variables = [
         name for name in ("y_rep", "y_mean") if all(name in source.variables for source in sources)
     ]
-    key = stack_models(
-        [pl.DataFrame(schema={"obs": obs_type(source.key)}) for source in sources]
-    ).schema["obs"]
+    key = common_obs_type([source.key for source in sources], "the models")
     schema = pl.Schema(
         {
             "draw": pl.Int64(),
@@ -99,48 +190,12 @@ def mix(
     )
 
     def tables(_: pl.Expr | None) -> Iterator[pl.DataFrame]:
-        shares, rng = _shares(weights), np.random.default_rng(seed)
+        mixture = _Mixture(_shares(weights), n_draws, seed)
         with ExitStack() as cleanup:
             models: dict[str, ByDraw] = {}
-            for source in (
-                source for source in sources if source.model is None or source.model in shares
-            ):
-                wanted = (
-                    source if source.model else source.restrict(pl.col("model").is_in(list(shares)))
-                )
-                models |= by_draw(wanted, Rules(drop_nan=request.drop_nan), cleanup)
-            if missing := [model for model in shares if model not in models]:
-                raise InputError(
-                    f"Model {listed(missing)} has weight but no predictive draws. Add them, under "
-                    "that name."
-                )
-            keys = {model: as_key_type(pl.concat(models[model].keys), key) for model in shares}
-            obs = next(iter(keys.values())).sort()
-            if odd := [model for model, own in keys.items() if not own.sort().equals(obs)]:
-                raise InputError(
-                    f"Models {listed([next(iter(keys)), odd[0]])} predict different observations. "
-                    "Give all the same ones."
-                )
-            counts = _apportion(
-                np.array(list(shares.values())),
-                n_draws or min(len(models[model].draws) for model in shares),
-            )
-            done = 0
-            for model, count in zip(shares, counts, strict=True):
-                own, order = models[model], keys[model].arg_sort().to_numpy()
-                picked = np.sort(np.resize(rng.permutation(len(own.draws)), count))
-                for some in np.array_split(picked, max(1, len(own.draws) * len(obs) // 2**21)):
-                    if len(some):
-                        values = {
-                            name: own.read(name, some[0], some[-1] + 1)[some - some[0]][
-                                :, order
-                            ].ravel()
-                            for name in variables
-                        }
-                        numbers = np.repeat(np.arange(done, done + len(some)), len(obs))
-                        yield pl.DataFrame(
-                            {"draw": numbers, "obs": pl.concat([obs] * len(some)), **values}
-                        ).with_columns(from_model=pl.lit(model))
-                        done += len(some)
+            for source in mixture.needed(sources):
+                rules = Rules(drop_nan=request.drop_nan)
+                models |= by_draw(source, rules, cleanup, mixture.candidates)
+            yield from _frames(models, mixture.picks(models), variables, key)
 
     return eager_or_deferred("mix", schema, tables, lazy=is_lazy(predictive))

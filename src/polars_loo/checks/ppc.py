@@ -17,6 +17,7 @@ from ..engine.threads import threaded_map
 from ..errors import InputError, listed
 from ..schema import PRIVATE, Names, col, names, obs_type
 from ..scores.facts import Facts
+from ..series import counts_up
 from ..sources import DrawsLike, ReadOptions, Request, is_lazy, open_sources
 
 _RESPONSE = ("y", "y_rep")
@@ -57,7 +58,7 @@ def _check(
     by: list[str],
     y: str | pl.Expr | None,
 ) -> pl.DataFrame:
-    rows = pl.concat(draws.keys).to_frame("obs").with_columns(model=pl.lit(model))
+    rows = draws.obs().to_frame().with_columns(model=pl.lit(model))
     facts.response(rows, y)  # Reports a key that `data` lacks.
     observed = facts.responses(y, "ppc").of(model, rows["obs"])
     if len(unknown := rows["obs"].filter(np.isnan(observed))):
@@ -82,15 +83,16 @@ def _check(
     evaluate = partial(_evaluate, statistics, pl.DataFrame([table[name] for name in roots]), group)
 
     step = max(1, settings().block_bytes // (8 * table.height))
-    batch = step * max(1, settings().batch_bytes // (8 * table.height * step))
     chunks = (
         values[start : start + step]
-        for first in range(0, len(draws.draws), batch)
-        for values in [draws.read("y_rep", first, min(first + batch, len(draws.draws)))]
+        for positions in draws.batches(np.arange(draws.n_draws))
+        for values in [draws.read("y_rep", positions)]
         for start in range(0, len(values), step)
     )
+    in_order = counts_up(table[PRIVATE])
     replicated = np.concatenate(
-        list(threaded_map(lambda values: evaluate(values[:, order]), chunks)), axis=1
+        list(threaded_map(lambda some: evaluate(some if in_order else some[:, order]), chunks)),
+        axis=1,
     )
     labels = table.select("obs", *map(col, set(by) - {"obs"}))[
         np.flatnonzero(np.diff(group, prepend=-1))

@@ -15,7 +15,7 @@ from ..engine.statistic import Columns, Scored, Statistic
 from ..errors import InputError, listed
 from ..schema import DEFAULT_MODEL, Names, obs_of
 from ..scores.facts import Responses
-from ..scores.groups import Grouping
+from ..scores.groups import Grouping, with_group_targets
 from ..scores.kfold import FoldJob, held_out_method
 from ..scores.loo import REff, checked_r_eff, psis_columns, psis_method, weighted_columns
 from ..scores.pointwise import Job, Method, run
@@ -126,13 +126,7 @@ class _Predicting(Job):
             assert isinstance(source, Joined)
             shared = source.inputs[1]
             assert isinstance(shared, SharedWithinGroups)
-            grouping = shared.sums.grouping
-            assert isinstance(grouping, Grouping)
-            targets = {
-                model: f"pointwise {grouping.target(shared.sums.membership(model))}"
-                for model in table["model"].unique()
-            }
-            table = table.with_columns(target=pl.col("model").replace_strict(targets))
+            table = with_group_targets(table, shared.sums, "pointwise ")
         if "y" not in table.columns:
             self.facts.responses(self.y, "predict")
         columns = [name for name in table.columns if name != "y"]

@@ -21,30 +21,30 @@ from ..scores.per_draw import unmatched_draws
 from ..series import each_model, repeated
 from ..sources import Block, DrawsLike, ReadOptions, Request, is_lazy, open_sources
 
+_PERCENTILES = (5, 50, 95)
+_SUMMARY = ["r2", "sd", *(f"q{p}" for p in _PERCENTILES)]
+
 
 def _sums(block: Block, responses: Responses) -> Columns:
-    """Per draw, the sums and squares of the expected response and of the residuals."""
     from ..kernels.means import spread_sums
 
     need_draw_labels(block, "take the variance across observations")
     y = responses.of(block.model, obs_of(block.keys))
     sums = spread_sums(block.values["y_mean"], y, responses.centre(block.model))
     # A draw that is not finite shows in the sums; a missing y is reported later.
-    mark = 0.0 if np.isfinite(sums[0]).all() else np.nan
-    return {"y": y, "per_draw": sums, "check": np.full(len(y), mark)}
+    return {"y": y, "per_draw": sums, "check": np.where(np.isfinite(sums[0]).all(), 0, np.nan)}
 
 
 def _r2(
-    model: str, rows: pl.DataFrame, scored: Scored, method: str, sigma: Any
+    model: str, y: pl.Series, centre: float, scored: Scored, method: str, sigma: Any
 ) -> NDArray[np.float64]:
-    y, draws = rows["y"], scored.ledger.samples[model].draws
-    n, (mu, mu_squares, error, error_squares, bernoulli) = len(y), scored.per_draw[model]
+    n, draws = len(y), scored.ledger.samples[model].draws
     if n < 2 or y.has_nulls():
         raise InputError(f"Model {model!r}: R² needs two observations or more, each with its y.")
-    explained, unexplained = (
-        (mu_squares - mu**2 / n) / (n - 1),
-        (error_squares - error**2 / n) / (n - 1),
-    )
+    centred, squares, squared_errors = scored.per_draw[model]
+    errors = (y.to_numpy() - centre).sum() - centred
+    explained = (squares - centred**2 / n) / (n - 1)
+    unexplained = (squared_errors - errors**2 / n) / (n - 1)
     if method == "model" and sigma is not None:
         if (scale := values_per_draw(sigma, model, draws, "sigma")) is None:
             raise unmatched_draws("sigma", model, draws)
@@ -54,8 +54,15 @@ def _r2(
             raise InputError(
                 'method="model" needs the draws of sigma=, unless y is 0s and 1s. Pass them.'
             )
-        unexplained = bernoulli / n
-    return explained.clip(0) / (explained.clip(0) + unexplained)
+        # The mean of μ(1 − μ).
+        unexplained = centre * (1 - centre) + ((1 - 2 * centre) * centred - squares) / n
+    return explained.clip(0) / (explained.clip(0) + unexplained.clip(0))
+
+
+def _summary(r2: pl.Series) -> pl.DataFrame:
+    numbers = [r2.mean(), r2.std(), *(r2.quantile(p / 100, "linear") for p in _PERCENTILES)]
+    row = pl.Series(numbers, dtype=pl.Float64)
+    return pl.DataFrame([row.slice(i, 1).alias(name) for i, name in enumerate(_SUMMARY)])
 
 
 def bayes_r2(
@@ -102,35 +109,30 @@ def bayes_r2(
     chosen = method or ("residual" if sigma is None else "model")
     request = Request(read, ("y_mean",))
     sources = open_sources(predictive, request)
-    r2 = pl.col("r2")
-    summary = {
-        "r2": r2.mean(),
-        "sd": r2.std(),
-        **{f"q{p}": r2.quantile(p / 100, "linear") for p in (5, 50, 95)},
-    }
     labels = (
         {"chain": pl.Int64, "draw": pl.Int64, "r2": pl.Float64}
         if per_draw
-        else dict.fromkeys(summary, pl.Float64)
+        else dict.fromkeys(_SUMMARY, pl.Float64)
     )
 
     def tables(_: pl.Expr | None) -> Iterator[pl.DataFrame]:
         facts = [Facts(source, data) for source in sources]
+        responses = [known.responses(y, "bayes_r2") for known in facts]
+        rules = Rules(drop_nan=request.drop_nan, marks="check")
         statistics = [
-            Statistic(
-                partial(_sums, responses=known.responses(y, "bayes_r2")),
-                ("y",),
-                Rules(drop_nan=request.drop_nan, marks="check"),
-                per_draw=True,
-            )
-            for known in facts
+            Statistic(partial(_sums, responses=own), ("y",), rules, per_draw=True)
+            for own in responses
         ]
-        for known, scored in zip(facts, score(sources, statistics, executor), strict=True):
-            known.response(scored.table, y)  # Reports a key that `data` lacks.
+        results = score(sources, statistics, executor)
+        for known, own, scored in zip(facts, responses, results, strict=True):
+            if scored.table["y"].has_nulls():
+                known.response(scored.table, y)  # Reports a key that `data` lacks.
             for model, rows in each_model(scored.table):
-                values = pl.Series("r2", _r2(model, rows, scored, chosen, sigma))
-                draws = scored.ledger.samples[model].draws.ids.hstack([values])
-                found = draws if per_draw else draws.select(**summary)
+                r2 = pl.Series(
+                    "r2", _r2(model, rows["y"], own.centre(model), scored, chosen, sigma)
+                )
+                draws = scored.ledger.samples[model].draws.ids
+                found = draws.hstack([r2]) if per_draw else _summary(r2)
                 yield found.insert_column(0, repeated("model", model, pl.String(), found.height))
 
     return eager_or_deferred(

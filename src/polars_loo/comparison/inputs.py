@@ -15,7 +15,7 @@ from ..errors import InputError, check_choice, listed
 from ..schema import DEFAULT_MODEL, POINTWISE, Names, col, names, stack_models
 from ..scratch import Staged
 from ..sources import is_lazy
-from ..sources.batches import in_memory, stream
+from ..sources.batches import in_memory, row_bytes, stream
 from .rows import Rows
 
 _COSTLY = re.compile(r"python|aggregate|join|sort|csv|sample|shuffle", re.IGNORECASE)
@@ -28,7 +28,7 @@ def _is_store(table: Any) -> bool:
 
 def _fits_budget(frame: pl.LazyFrame) -> bool:
     """Whether the rows may be held, instead of being read again for each pass."""
-    most = settings().memory_budget // 4 // (16 * len(frame.collect_schema()))
+    most = settings().memory_budget // 4 // row_bytes(frame)
     return frame.head(most + 1).select(pl.len()).collect().item() <= most
 
 

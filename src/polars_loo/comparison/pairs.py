@@ -52,16 +52,20 @@ class Pairs:
         if len(rows.with_response) > 1:
             first = rows.of(rows.with_response[0])
             reference = pl.DataFrame([first["obs"], first["y"].alias("reference_y")])
-            self.base = self.base.join(reference, on="obs", maintain_order="left")
+            if rows.aligned and in_order:
+                self.base = self.base.hstack([reference["reference_y"]])
+            else:
+                self.base = self.base.join(reference, on="obs", maintain_order="left")
             self._checks["other_y"] = _differs(reference["reference_y"]).any()
         if "target" in rows.columns:
             target = pl.lit(rows.first["target"][0], pl.String)
             self._checks["other_target"] = pl.col("target").ne_missing(target).any()
-        self.frame = rows.beside(frame, self.base, in_order=in_order)
+        self._pieces = pieces = rows.beside(frame, self.base, in_order=in_order)
+        self.frame = pl.concat(pieces) if isinstance(pieces, list) else pieces
 
     def totals(self, **aggregates: pl.Expr) -> pl.DataFrame:
         """Aggregates of the pairs per model and group, from a pass that checks `y` and `target`."""
-        totals = self._rows.per_model(self.frame, **aggregates, **self._checks)
+        totals = self._rows.per_model(self._pieces, **aggregates, **self._checks)
         if "other_y" in totals.columns and totals["other_y"].any():
             self._refuse_response(totals.filter("other_y")["model"].sort()[0])
         if "other_target" in totals.columns and totals["other_target"].any():

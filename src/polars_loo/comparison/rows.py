@@ -15,10 +15,15 @@ from numpy.typing import NDArray
 from ..data import offset_between
 from ..errors import InputError, listed, shown
 from ..schema import MAX_MODELS
-from ..series import all_distinct, as_rows, each_model
+from ..series import all_distinct, each_model
 
 # Up to so many rows, Polars' streaming engine takes longer to start than to run.
 _SMALL = 50_000
+# From so many rows per model, a query for each is faster than grouping by their names.
+_LONG = 2**14
+
+Pieces = pl.LazyFrame | list[pl.LazyFrame]
+"""Rows in one frame, or in a frame for each model."""
 
 
 def is_invalid(name: str) -> pl.Expr:
@@ -37,22 +42,13 @@ def _side_by_side(table: pl.DataFrame) -> dict[str, pl.DataFrame]:
     if table.is_empty() or table["model"].has_nulls():
         return {}
     _, first = next(each_model(table))
-    count, rest = divmod(table.height, first.height)
-    names = table["model"][as_rows(np.arange(count) * first.height)]
-    regular = (
-        not rest
-        and len(set(models := names.to_list())) == count
-        and table["obs"].equals(_tiled(first["obs"], count))
-        and table["model"].equals(
-            pl.concat([names.new_from_index(i, first.height) for i in range(count)])
-        )
-    )
-    return dict(zip(models, table.iter_slices(first.height), strict=True)) if regular else {}
-
-
-def _tiled(column: pl.Series, count: int) -> pl.Series:
-    """Long columns are shared instead of copied."""
-    return pl.concat([column] * count, rechunk=len(column) < 4096)
+    parts: dict[str, pl.DataFrame] = {}
+    for part in [] if table.height % first.height else table.iter_slices(first.height):
+        models = part["model"]
+        alike = (models == models.slice(0, 1)).all() and part["obs"].equals(first["obs"])
+        if not alike or parts.setdefault(models[0], part) is not part:
+            return {}
+    return parts
 
 
 class Rows:
@@ -87,14 +83,21 @@ class Rows:
             return self.first
         return self.collect(self.frame.filter(pl.col("model") == model))
 
-    def beside(self, frame: pl.LazyFrame, known: pl.DataFrame, *, in_order: bool) -> pl.LazyFrame:
+    def _apart(self) -> list[pl.DataFrame]:
+        """The rows of each model, if they are best summed up one model at a time."""
+        parts = list(self.aligned.values())
+        return parts if parts and not self.by and parts[0].height >= _LONG else []
+
+    def beside(self, frame: pl.LazyFrame, known: pl.DataFrame, *, in_order: bool) -> Pieces:
         """Each row of `frame` with what is known of its `obs`.
 
-        `in_order` says that both have their rows as `self.frame` and `of` do.
+        `in_order` says that `frame` is `self.frame`, and that `known` is in the order of `of`.
         """
         if self.aligned and in_order:
-            count = len(self.aligned)
-            return frame.with_columns(_tiled(c, count) for c in known if c.name != "obs")
+            added, count = [c for c in known if c.name != "obs"], len(self.aligned)
+            return [part.hstack(added).lazy() for part in self._apart()] or frame.with_columns(
+                pl.concat([column] * count, rechunk=True) for column in added
+            )
         return frame.join(
             known.lazy(), on="obs", how="left", maintain_order="left", build_side="force_right"
         )
@@ -105,8 +108,13 @@ class Rows:
         codes = np.array([place[model] for model in ranking["model"].to_list()], np.intp)
         return codes.reshape(-1, len(self.models))
 
-    def per_model(self, frame: pl.LazyFrame, **aggregates: pl.Expr) -> pl.DataFrame:
-        return self.collect(frame.group_by("model", *self.by).agg(**aggregates))
+    def per_model(self, rows: Pieces, **aggregates: pl.Expr) -> pl.DataFrame:
+        if isinstance(rows, pl.LazyFrame):
+            return self.collect(rows.group_by("model", *self.by).agg(**aggregates))
+        model = pl.col("model").first()
+        return pl.concat(part.select(model, **aggregates) for part in rows).collect(
+            engine="in-memory"
+        )
 
     def join(self, left: pl.DataFrame, right: pl.DataFrame) -> pl.DataFrame:
         """Join two results of `per_model`."""
@@ -117,12 +125,13 @@ class Rows:
     def totals(self, **aggregates: pl.Expr) -> pl.DataFrame:
         """`n_obs` and the aggregates per model and group, from a pass that checks the rows."""
         invalid = pl.any_horizontal(pl.col("obs").is_null(), *map(is_invalid, self._needed))
+        # Sets of keys are compared by a checksum; the slow search runs only to explain a fault.
+        matched = self.aligned and not self.by
         totals = self.per_model(
-            self.frame,
+            [part.lazy() for part in self._apart()] or self.frame,
             n_obs=pl.len(),
             invalid=invalid.sum(),
-            # Sets of keys are compared by a checksum; the slow search runs only to explain a fault.
-            checksum=(pl.col("obs").hash() & 0xFFFFFFFF).sum(),
+            checksum=pl.len() if matched else (pl.col("obs").hash() & 0xFFFFFFFF).sum(),
             **({"responses": pl.col("y").count()} if "y" in self.columns else {}),
             **aggregates,
         )
@@ -140,7 +149,7 @@ class Rows:
             )
         self.first = pl.DataFrame()
         self.first = self.of(self.models[0])
-        if not (self._groups_agree(totals) and all_distinct(self.first["obs"])):
+        if not ((matched or self._groups_agree(totals)) and all_distinct(self.first["obs"])):
             self._reconcile(totals)
             return self.totals(**aggregates)
         if "y" in self.columns:
@@ -149,8 +158,6 @@ class Rows:
 
     def _groups_agree(self, totals: pl.DataFrame) -> bool:
         """Whether all models have the same groups, with the same keys in them."""
-        if self.aligned and not self.by:
-            return True
         groups = totals[*self.by, "n_obs", "checksum"].n_unique()
         own = (totals["model"] == self.models[0]).sum()
         return totals.height == groups * len(self.models) and own == groups

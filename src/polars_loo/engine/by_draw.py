@@ -1,8 +1,9 @@
 """A variable put aside so that a few draws of all observations can be read back."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -11,48 +12,89 @@ from numpy.typing import NDArray
 from ..config import settings
 from ..schema import obs_of
 from ..scratch import Shelf, Shelved
-from ..sources import Block, Draws, Source
+from ..sources import Block, Source
 from .derived import need_draw_labels
 from .fold import Done, Rules, fold
 
+Positions = NDArray[np.intp]
+Chooser = Callable[[str, int], Positions]
+"""Which draws will be read, in rising order, given a model's name and its number of draws."""
 
-@dataclass
+
+class _Shelved(NamedTuple):
+    """The kept draws of some observations, one draw after another."""
+
+    width: int
+    values: dict[str, Shelved]
+
+
 class ByDraw:
-    """One model's values."""
+    """One model's values. Those that the source has in memory anyway are not copied."""
 
-    shelf: Shelf
-    draws: Draws
-    keys: list[pl.Series] = field(default_factory=list)
-    _waiting: list[Block] = field(default_factory=list)
-    _tiles: list[tuple[int, dict[str, Shelved]]] = field(default_factory=list)
+    def __init__(self, source: Source, shelf: Shelf, n_draws: int, kept: Positions) -> None:
+        self.n_draws, self._kept = n_draws, kept
+        self._source, self._shelf = source, shelf
+        self._keys: list[pl.Series] = []
+        self._waiting: list[Block] = []
+        self._tiles: list[Block | _Shelved] = []
 
-    def add(self, block: Block) -> None:
-        self.keys.append(obs_of(block.keys))
+    def add(self, block: Block) -> int:
+        """Returns the bytes that it holds until `flush`."""
+        self._keys.append(obs_of(block.keys))
+        if all(map(self._source.holds, block.values.values())):
+            self.flush()
+            self._tiles.append(block)
+            return 0
         self._waiting.append(block)
+        return sum(values.nbytes for values in block.values.values())
 
     def flush(self) -> None:
-        from ..kernels.layout import contiguous
+        if not self._waiting:
+            return
+        blocks, self._waiting, shelved = self._waiting, [], {}
+        for name in blocks[0].values:
+            tile = _side_by_side([(block.values[name], self._kept) for block in blocks])
+            shelved[name] = self._shelf.put(tile)
+        self._tiles.append(_Shelved(sum(block.keys.height for block in blocks), shelved))
 
-        if self._waiting:
-            stacked = {
-                name: np.concatenate([block.values[name] for block in self._waiting])
-                for name in self._waiting[0].values
-            }
-            tiles = {name: self.shelf.put(contiguous(rows.T)) for name, rows in stacked.items()}
-            self._tiles.append((sum(block.keys.height for block in self._waiting), tiles))
-            self._waiting = []
+    def obs(self) -> pl.Series:
+        return pl.concat(self._keys, rechunk=True)
 
-    def read(self, name: str, start: int, stop: int) -> NDArray[np.float64]:
-        """A draws × observations matrix, whose columns are in the order of `keys`."""
-        return np.hstack(
-            [
-                self.shelf.get(tiles[name], start * width, stop * width).reshape(-1, width)
-                for width, tiles in self._tiles
-            ]
-        )
+    def batches(self, positions: Positions) -> Iterator[Positions]:
+        """Some draws, in amounts to `read` at once."""
+        draw_bytes, limits = 8 * sum(map(len, self._keys)), settings()
+        # Fewer than 32 at a time would use little of each cache line, or of each read from disk.
+        room = min(max(32 * draw_bytes, limits.block_bytes), limits.batch_bytes)
+        step = max(1, room // draw_bytes)
+        return (positions[start : start + step] for start in range(0, len(positions), step))
+
+    def read(self, name: str, positions: Positions) -> NDArray[np.float64]:
+        """A draws × observations matrix, whose columns are in the order of `obs`."""
+        rows = np.searchsorted(self._kept, positions)
+        start, stop, parts = int(rows[0]), int(rows[-1]) + 1, []
+        for tile in self._tiles:
+            if isinstance(tile, Block):
+                parts.append((tile.values[name], positions))
+            else:
+                values = self._shelf.get(tile.values[name], start * tile.width, stop * tile.width)
+                parts.append((values.reshape(-1, tile.width).T, rows - start))
+        return _side_by_side(parts)
 
 
-def by_draw(source: Source, rules: Rules, cleanup: ExitStack) -> dict[str, ByDraw]:
+def _side_by_side(parts: Sequence[tuple[NDArray[Any], Positions]]) -> NDArray[np.float64]:
+    """Some columns of each observations × draws matrix, as one draws × observations matrix."""
+    from ..kernels.layout import pick_columns
+
+    out, start = np.empty((len(parts[0][1]), sum(len(values) for values, _ in parts))), 0
+    for values, columns in parts:
+        pick_columns(values, columns, out, start)
+        start += len(values)
+    return out
+
+
+def by_draw(
+    source: Source, rules: Rules, cleanup: ExitStack, choose: Chooser | None = None
+) -> dict[str, ByDraw]:
     """Each model of a source, readable until `cleanup` closes."""
     cleanup.callback(source.close)
     shelf = cleanup.enter_context(closing(Shelf()))
@@ -60,10 +102,13 @@ def by_draw(source: Source, rules: Rules, cleanup: ExitStack) -> dict[str, ByDra
     def gather(results: Iterator[Done[Block]]) -> dict[str, ByDraw]:
         models: dict[str, ByDraw] = {}
         held = 0
-        for _, _, block in results:
-            need_draw_labels(block, "follow one draw across the observations")
-            models.setdefault(block.model, ByDraw(shelf, block.draws)).add(block)
-            held += sum(values.nbytes for values in block.values.values())
+        for name, _, block in results:
+            if name not in models:
+                need_draw_labels(block, "follow one draw across the observations")
+                count = len(block.draws)
+                kept = choose(name, count) if choose else np.arange(count)
+                models[name] = ByDraw(source, shelf, count, kept)
+            held += models[name].add(block)
             if held > settings().batch_bytes:
                 held = 0
                 for model in models.values():
@@ -72,4 +117,4 @@ def by_draw(source: Source, rules: Rules, cleanup: ExitStack) -> dict[str, ByDra
             model.flush()
         return dict(sorted(models.items()))
 
-    return fold(source, lambda block: block, gather, rules)[0]
+    return fold(source, lambda block: block, gather, replace(rules, any_layout=True))[0]

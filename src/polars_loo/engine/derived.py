@@ -11,7 +11,7 @@ import polars as pl
 from ..config import settings
 from ..data import as_key_type
 from ..errors import InputError
-from ..schema import DEFAULT_MODEL, PRIVATE, common_key_type, obs_of, obs_type
+from ..schema import DEFAULT_MODEL, PRIVATE, common_obs_type, obs_of, obs_type
 from ..series import as_rows, counts_up, distinct
 from ..sources import Block, BlockSource, Loader, Source
 from .fold import Done, Rules, fold
@@ -184,9 +184,7 @@ class Joined(_Regrouped):
 
 def joined(inputs: Sequence[Source]) -> Joined:
     first = inputs[0]
-    dtype, *others = (obs_type(source.key) for source in inputs)
-    for other in others:
-        dtype = common_key_type(dtype, other, "the draws and the predictive draws")
+    dtype = common_obs_type([source.key for source in inputs], "the draws and the predictive draws")
     key = (
         dtype.to_schema()
         if isinstance(dtype, pl.Struct) and len(first.key) > 1

@@ -30,6 +30,7 @@ from .threads import threaded_map
 
 T = TypeVar("T")
 R = TypeVar("R")
+_FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ class Rules:
     """Pass on values that are not finite."""
     marks: str | None = None
     """A column in which the work itself gives NaN for rows that are not finite, saving a pass."""
+    any_layout: bool = False
+    """Leave Float32 and Float64 values as they lie in memory."""
 
 
 class Done(NamedTuple, Generic[T]):
@@ -190,7 +193,7 @@ def _task(
         step = max(1, 2 * block_bytes // (8 * len(loaded.draws) * len(loaded.values)))
         for start in range(0, loaded.keys.height, step):
             whole = step >= loaded.keys.height
-            block = prepared(loaded if whole else _rows(loaded, slice(start, start + step)))
+            block = prepared(loaded if whole else _rows(loaded, slice(start, start + step)), rules)
             outcomes.append(_Outcome(sample, block.keys, *screened(block, work, rules)))
     return outcomes
 
@@ -200,12 +203,15 @@ def _rows(block: Block, rows: slice | NDArray[np.intp]) -> Block:
     return replace(block, keys=block.keys[rows], values=values)
 
 
-def prepared(block: Block) -> Block:
+def prepared(block: Block, rules: Rules) -> Block:
     """A block as kernels take it: contiguous doubles, with the draws in order."""
     from ..kernels.layout import contiguous
 
     draws, order = block.draws.in_order
-    values = {name: contiguous(array) for name, array in block.values.items()}
+    values = {
+        name: array if rules.any_layout and array.dtype in _FLOATS else contiguous(array)
+        for name, array in block.values.items()
+    }
     if order is not None:
         values = {name: array.take(order, axis=1) for name, array in values.items()}
     return Block(block.model, block.keys, draws, values)
@@ -220,9 +226,15 @@ def screened(
         if not np.isnan(result[rules.marks]).any():
             return [], Done(block.model, block.keys, result)
     faults = []
-    if not rules.unchecked:
+    if not (rules.unchecked or all(map(_sums_to_finite, block.values.values()))):
         finite = np.all([np.isfinite(array).all(axis=1) for array in block.values.values()], axis=0)
         if not finite.all():
             faults = find_not_finite(block)
             block = _rows(block, np.flatnonzero(finite))
     return faults, Done(block.model, block.keys, work(block)) if block.keys.height else None
+
+
+def _sums_to_finite(values: NDArray[Any]) -> bool:
+    """A quick proof that every value is finite."""
+    with np.errstate(all="ignore"):
+        return bool(np.isfinite(np.einsum("ij->", values)))

@@ -11,6 +11,7 @@ from polars.io.plugins import register_io_source
 
 from ..interrupts import Interest, interest
 from ..schema import stack_models
+from ..series import no_rows
 
 Producer = Callable[[pl.Expr | None], Iterator[pl.DataFrame]]
 """Yields a result. It may skip rows that the predicate excludes, but need not."""
@@ -24,9 +25,9 @@ def deferred(name: str, schema: pl.Schema, produce: Producer) -> pl.LazyFrame:
     ) -> Iterator[pl.DataFrame]:
         # The limit counts rows before the predicate, so with one nothing may be skipped.
         frames = produce(predicate if limit is None else None)
-        for frame in _interruptible(frames, pl.DataFrame(schema=schema)):
+        for frame in _interruptible(frames, no_rows(schema)):
             if frame.schema != schema:
-                frame = pl.concat([pl.DataFrame(schema=schema), frame], how="diagonal_relaxed")
+                frame = pl.concat([no_rows(schema), frame], how="diagonal_relaxed")
             if limit is not None:
                 frame = frame.head(limit)
                 limit -= frame.height
@@ -45,7 +46,7 @@ def eager_or_deferred(
 ) -> pl.DataFrame | pl.LazyFrame:
     if lazy:
         return deferred(name, schema, produce)
-    return stack_models(list(produce(None)) or [pl.DataFrame(schema=schema)])
+    return stack_models(list(produce(None)) or [no_rows(schema)])
 
 
 def _interruptible(

@@ -102,8 +102,10 @@ def _score_rows(
                 f"A group has {draws.describe(twice)} repeated. Group by every column that tells "
                 "observations apart, `model` included."
             )
-        block = prepared(Block("", pl.DataFrame({"obs": rows[members]}), draws, {"log_lik": array}))
-        faults, done = screened(block, statistic.compute, statistic.rules)
+        block = Block("", pl.DataFrame({"obs": rows[members]}), draws, {"log_lik": array})
+        faults, done = screened(
+            prepared(block, statistic.rules), statistic.compute, statistic.rules
+        )
         for fault in faults:
             raise InputError(
                 f"Column {values.name!r} is {fault.kind} in {fault.first_draw} of a group. "

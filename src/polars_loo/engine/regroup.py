@@ -14,6 +14,7 @@ from ..errors import InputError, shown
 from ..kernels.layout import BUCKET_BITS, Codes, count_off
 from ..schema import PRIVATE, obs_of
 from ..scratch import Shelf
+from ..series import repeated
 from ..sources import Block, Draws, Loader, Source, Table
 from ..sources.base import check_draw_count
 from ..sources.batches import as_numbers
@@ -105,7 +106,9 @@ class Regrouper:
                 continue
             if block.keys is not keys or block.model != model:
                 model, keys = block.model, block.keys
-                obs = self._obs.encode(keys.with_columns(pl.lit(model).alias(PRIVATE)))
+                obs = self._obs.encode(
+                    keys.hstack([repeated(PRIVATE, model, pl.String(), keys.height)])
+                )
             if block.draws is not ids:
                 ids, draws = block.draws, self._encode_draws(block.draws.ids)
                 self._ordered &= ids.ordered
@@ -143,10 +146,11 @@ class Regrouper:
         for (_, name), segments in self._segments.items():
             for segment in segments:
                 segment.place(first, columns, values[name], seen[name])
-        models = keys.get_column(PRIVATE, default=pl.Series([self._model] * keys.height)).cast(
-            pl.String
-        )
-        keys = keys.drop(PRIVATE, strict=False)
+        if PRIVATE in keys.columns:
+            models = keys[PRIVATE].cast(pl.String)
+            keys = keys[[name for name in keys.columns if name != PRIVATE]]
+        else:
+            models = repeated("model", self._model, pl.String(), keys.height)
         present = self._check_counts(seen, models, keys, draws)
         if present.all() and models.n_unique() == 1:
             return [Block(models[0], keys, draws, values)]

@@ -9,9 +9,9 @@ from typing import Unpack
 import numpy as np
 import polars as pl
 
-from ..data import Data
+from ..data import Data, as_key_type
 from ..errors import InputError
-from ..schema import cast_key, col, common_key_type, key_parts, obs_of
+from ..schema import col, common_obs_type, key_columns, obs_of
 from ..sources import Block, BlockSource, DrawsLike, Grid, ReadOptions, Source, Table
 from ..sources.columns import unknown_columns
 from ..sources.kinds import Kind, open_variable
@@ -31,14 +31,11 @@ class Shared:
     def __init__(self, sources: Sequence[Source]) -> None:
         first = sources[0]
         self.variables = [v for v in first.variables if all(v in s.variables for s in sources)]
-        self._obs, *others = (obs_of(pl.DataFrame(schema=s.key)).dtype for s in sources)
-        for other in others:
-            self._obs = common_key_type(self._obs, other, "the models")
+        self._obs = common_obs_type([source.key for source in sources], "the models")
         # A reader takes `obs`, or the one column that it does not know, for the key.
         key = first.key.names()
         alike = all(set(source.key) == set(key) for source in sources)
-        self._parts = key_parts(key) if alike and unknown_columns(key, but=["obs"]) == key else {}
-        self._keep_obs = len(self._parts) != 1
+        self._key = key if alike and unknown_columns(key, but=["obs"]) == key else []
         responses = [pl.DataFrame(schema={"y": s.extras["y"]}) for s in sources if "y" in s.extras]
         self._y = pl.concat(responses, how="vertical_relaxed").schema if responses else pl.Schema()
 
@@ -47,9 +44,9 @@ class Shared:
         return {**self._key_columns(empty).schema, **self._y}
 
     def _key_columns(self, obs: pl.Series) -> pl.DataFrame:
-        keys = obs.to_frame("obs").select(cast_key(pl.col("obs"), self._obs).alias("obs"))
-        columns = {"obs": pl.col("obs"), **self._parts} if self._keep_obs else self._parts
-        return keys.select(**columns)
+        obs = as_key_type(obs, self._obs)
+        parts = key_columns(obs, self._key) if self._key else {}
+        return pl.DataFrame(parts if len(parts) == 1 else {"obs": obs, **parts})
 
     def describer(self, source: Source) -> Describer:
         """For one pass over a source, on one thread."""

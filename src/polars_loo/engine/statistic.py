@@ -16,7 +16,7 @@ from ..errors import InputError
 from ..interrupts import check_wanted
 from ..progress import progress
 from ..schema import obs_of, obs_type
-from ..series import as_rows, counts_up, repeated
+from ..series import as_rows, counts_up, no_rows
 from ..sources import Block, Source
 from .fold import Done, Ledger, Rules, fold
 from .threads import check_executor, worker_settings
@@ -49,7 +49,7 @@ _Task = Future[tuple[Scored, dict[str, Any]]]
 def empty_table(source: Source, statistic: Statistic) -> pl.DataFrame:
     floats = dict.fromkeys(statistic.columns, pl.Float64())
     schema = {"model": pl.String(), "obs": obs_type(source.key), **floats, "n_draws": pl.Int64()}
-    return pl.DataFrame([repeated(name, None, dtype, 0) for name, dtype in schema.items()])
+    return no_rows(schema)
 
 
 def score(

@@ -47,6 +47,24 @@ def contiguous(values: NDArray[Any], dtype: Any = np.float64) -> NDArray[Any]:
 
 
 @kernel
+def _pick_columns(source: NDArray[Any], columns: Ints, out: Floats, offset: int) -> None:
+    n_rows = len(source)
+    # Rows that lie apart are read 16 at a time, so that each write fills whole cache lines.
+    step = 16 if abs(source.strides[0]) > abs(source.strides[1]) else n_rows
+    for start in range(0, n_rows, step):
+        stop = min(start + step, n_rows)
+        for j in range(len(columns)):
+            column, target = source[start:stop, columns[j]], out[j, offset + start :]
+            for i in range(stop - start):
+                target[i] = column[i]
+
+
+def pick_columns(values: NDArray[Any], columns: Ints, out: Floats, offset: int) -> None:
+    """Copy some columns of a matrix with any strides into the rows of `out`, from `offset` on."""
+    _pick_columns(readonly(values), columns, out, offset)
+
+
+@kernel
 def bytes_repeat(x: Bytes, phase: int, period: int, shift: int, pattern: Bytes) -> bool:
     """Whether each period of x is `pattern`; or, if that is empty, one item of `shift` bytes.
 

@@ -58,20 +58,22 @@ def means(log_lik: Floats) -> Means:
 
 @kernel
 def _spread_sums(mu: Floats, y: Floats, centre: float, out: Floats) -> None:
-    for row in range(len(mu)):
-        draws = mu[row]
-        for i in range(0, len(draws), LANES):
-            v = load(draws, i, 0.0)
-            centred, residual = v - centre, spread(y[row]) - v
-            store(out[0], i, load(out[0], i, 0.0) + centred)
-            store(out[1], i, fma(centred, centred, load(out[1], i, 0.0)))
-            store(out[2], i, load(out[2], i, 0.0) + residual)
-            store(out[3], i, fma(residual, residual, load(out[3], i, 0.0)))
-            store(out[4], i, fma(v, spread(1.0) - v, load(out[4], i, 0.0)))
+    for first in range(0, len(mu), 4):  # Four rows to each load and store of the sums.
+        for i in range(0, mu.shape[1], LANES):
+            sums, squares, errors = load(out[0], i, 0.0), load(out[1], i, 0.0), load(out[2], i, 0.0)
+            for row in range(first, min(first + 4, len(mu))):
+                simd.prefetch(mu[row], 4 * mu.shape[1] + i)
+                v = load(mu[row], i, 0.0)
+                centred, error = v - centre, v - y[row]
+                sums = sums + centred
+                squares, errors = fma(centred, centred, squares), fma(error, error, errors)
+            store(out[0], i, sums)
+            store(out[1], i, squares)
+            store(out[2], i, errors)
 
 
 def spread_sums(mu: Floats, y: Floats, centre: float) -> Floats:
-    """Per draw, the sums over rows of μ − centre, its square, y − μ, its square, and μ(1 − μ)."""
-    out = np.zeros((5, mu.shape[1]))
+    """Per draw, the sums over rows of μ − centre, of its square, and of (y − μ)²."""
+    out = np.zeros((3, mu.shape[1]))
     _spread_sums(readonly(mu), readonly(y), centre, out)
     return out

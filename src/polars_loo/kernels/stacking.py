@@ -5,6 +5,7 @@ is plain NumPy: importing SciPy's optimisers takes longer than solving most prob
 """
 
 from collections.abc import Callable, Sequence
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,7 @@ Floats = NDArray[np.float64]
 TOLERANCE = 1e-10
 # Few models get any weight, so only those that might are held in memory, this many more at a time.
 _ENTRANTS = 32
+_IN_CACHE = 2**15
 
 
 def stack(elpd: Callable[[Sequence[int]], Floats], totals: Floats) -> tuple[Floats, float]:
@@ -31,8 +33,8 @@ def stack(elpd: Callable[[Sequence[int]], Floats], totals: Floats) -> tuple[Floa
         for first in range(0, len(others), _ENTRANTS):
             chunk = others[first : first + _ENTRANTS]
             with np.errstate(invalid="ignore"):  # Where both are −inf, the ratio counts as 0.
-                ratios = np.exp(np.minimum(elpd(list(chunk)) - log_mixture, 600))
-            gradient[chunk] = np.nansum(ratios, axis=1) / max(1, np.isfinite(log_mixture).sum())
+                ratios = np.exp(np.minimum(elpd(list(chunk)) - log_mixture(), 600))
+            gradient[chunk] = np.nansum(ratios, axis=1) / max(1, np.isfinite(log_mixture()).sum())
         # The twin of a model with weight has g = 1, and must come in to get its share.
         entrants = np.argsort(-gradient, kind="stable")[: max(_ENTRANTS, len(active) // 2)]
         entrants = entrants[gradient[entrants] > 1 - 10 * TOLERANCE]
@@ -47,50 +49,79 @@ def stack(elpd: Callable[[Sequence[int]], Floats], totals: Floats) -> tuple[Floa
     return weights, max(excess, gradient.max() - 1)
 
 
-def _solve(elpd: Floats, start: Floats) -> tuple[Floats, Floats, float]:
-    """The weights of these models alone, the log of their mixture, and its largest g − 1."""
-    twins: dict[int, list[int]] = {}
+def _twins(elpd: Floats) -> list[list[int]]:
+    """The models, with those that have the same scores together."""
+    kinds: dict[float, list[list[int]]] = {}
     for model, row in enumerate(elpd):
-        twins.setdefault(hash((row + 0.0).tobytes()), []).append(model)
-    peak = elpd.max(axis=0)
+        alike = kinds.setdefault(row.sum(), [])
+        if same := [twins for twins in alike if np.array_equal(elpd[twins[0]], row)]:
+            same[0].append(model)
+        else:
+            alike.append([model])
+    return sorted(twins for alike in kinds.values() for twins in alike)
+
+
+def _solve(elpd: Floats, start: Floats) -> tuple[Floats, Callable[[], Floats], float]:
+    """The weights of these models alone, the log of their mixture, and its largest g − 1.
+
+    `elpd` is overwritten.
+    """
+    twins, peak = _twins(elpd), elpd.max(axis=0)
     possible = np.isfinite(peak)
     if not possible.any():
-        return np.full(len(elpd), 1 / len(elpd)), peak, 0.0
-    distinct = [models[0] for models in twins.values()]
-    densities = elpd[distinct] if possible.all() else elpd[np.ix_(distinct, possible)]
-    densities -= peak[possible]
+        return np.full(len(elpd), 1 / len(elpd)), lambda: peak, 0.0
+    distinct = [models[0] for models in twins]
+    densities = elpd if len(distinct) == len(elpd) else elpd[distinct]
+    if possible.all():
+        densities -= peak
+    else:
+        densities = densities.compress(possible, axis=1) - peak[possible]
     np.exp(densities, out=densities)
     shares, excess = _maximise(densities, start[distinct] + 0.05 / len(distinct))
     weights = np.zeros(len(elpd))
-    for share, models in zip(shares, twins.values(), strict=True):
+    for share, models in zip(shares, twins, strict=True):
         weights[models] = share / len(models)
-    peak[possible] += np.log(shares @ densities)
-    return weights, peak, excess
+
+    @cache
+    def log_mixture() -> Floats:
+        peak[possible] += np.log(shares @ densities)
+        return peak
+
+    return weights, log_mixture, excess
 
 
 def _maximise(densities: Floats, weights: Floats) -> tuple[Floats, float]:
     """Newton's method for mean log(w·P) − Σw over w ≥ 0, whose maximum has Σw = 1."""
-    n = densities.shape[1]
-    ratios = np.empty_like(densities)
+    count, n = densities.shape
+    if n >= 16_000:  # The answer for a sample leaves only the last few steps to take.
+        weights = _maximise(densities[:, ::16].copy(), weights)[0] + 1e-3 / count
+    width = max(256, _IN_CACHE // count)
+    parts = [slice(start, start + width) for start in range(0, n, width)]
     for _ in range(200):
         weights = weights / weights.sum()
-        mixture = weights @ densities
-        np.multiply(densities, 1 / mixture, out=ratios)
-        gradient = ratios.mean(axis=1) - 1
+        inverse = np.reciprocal(weights @ densities)
+        gradient = densities @ inverse / n - 1
         if gradient.max() <= TOLERANCE and gradient[weights > 0].min() >= -1e3 * TOLERANCE:
             break
-        step = _newton_step(ratios @ ratios.T / n, gradient, weights)
-        change = step @ ratios
-        # A mixture that collapses at one observation would take many steps to recover.
-        size = min(1.0, 0.95 / max(-change.min(), 1e-300))
-        while (
-            size > 1e-12
-            and np.log1p(size * change).mean() - size * step.sum()
-            < 1e-4 * size * (gradient @ step) - 1e-15
-        ):
-            size /= 2
-        weights = np.maximum(weights + size * step, 0)
+        ratios = (densities[:, part] * inverse[part] for part in parts)
+        step = _newton_step(sum(some @ some.T for some in ratios) / n, gradient, weights)
+        change = step @ densities
+        change *= inverse
+        weights = np.maximum(weights + _step_size(change, step.sum(), gradient @ step) * step, 0)
     return weights / weights.sum(), float(gradient.max())
+
+
+def _step_size(change: Floats, growth: float, slope: float) -> float:
+    """How much of a step to take that changes each observation's mixture by these fractions."""
+    fall = -change.min()
+    # A mixture that collapses at one observation would take many steps to recover.
+    size = min(1.0, 0.95 / max(fall, 1e-300))
+    # While no mixture is halved, the quadratic model is close enough to guarantee a gain.
+    while size * fall > 0.5:
+        if np.log1p(size * change).mean() - size * growth >= 1e-4 * size * slope - 1e-15:
+            break
+        size /= 2
+    return size
 
 
 def _newton_step(hessian: Floats, gradient: Floats, weights: Floats) -> Floats:
@@ -99,7 +130,7 @@ def _newton_step(hessian: Floats, gradient: Floats, weights: Floats) -> Floats:
     step, free = np.zeros(len(weights)), weights > 0
     for _ in range(10 * len(weights)):
         move = np.zeros(len(weights))
-        move[free] = np.linalg.solve(hessian[np.ix_(free, free)], (gradient - hessian @ step)[free])
+        move[free] = np.linalg.solve(hessian[free][:, free], (gradient - hessian @ step)[free])
         falling = np.flatnonzero(weights + step + move < 0)
         if len(falling):
             reach = (weights + step)[falling] / -move[falling]

@@ -7,6 +7,7 @@ from typing import Any
 import polars as pl
 
 from ..comparison.inputs import as_pointwise
+from ..comparison.rows import strict_sum
 from ..data import Data
 from ..errors import InputError, listed
 from ..schema import POINTWISE, col, stack_models
@@ -43,7 +44,7 @@ class Response:
         if not (y.dtype.is_numeric() or y.dtype == pl.Boolean):
             return None
         rows = pl.DataFrame({"label": labels, "y": y.cast(pl.Float64)})
-        return rows.group_by("label").sum().sort("label")["y"]
+        return rows.group_by("label").agg(strict_sum(pl.col("y"))).sort("label")["y"]
 
 
 def as_rows(

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from ..data import Data
 from ..errors import InputError, listed
-from ..schema import col, key_parts
-from ..series import as_rows, each_model
+from ..schema import col, key_columns
+from ..series import each_model
 from ..sources import Source
 
 
@@ -24,22 +24,29 @@ def _as_expr(wanted: Any, option: str) -> pl.Expr:
     return wanted
 
 
+class _Response(NamedTuple):
+    keys: Data
+    y: NDArray[np.float64]
+    centre: float
+
+
 class Responses(NamedTuple):
     """`y` for any block, for the statistics that need it. None stands for every model."""
 
-    by_model: dict[str | None, Data]
+    by_model: dict[str | None, _Response]
 
-    def _data(self, model: str) -> Data:
+    def _own(self, model: str) -> _Response:
         return self.by_model.get(model) or self.by_model[None]
 
     def centre(self, model: str) -> float:
         """A typical value, from which sums of squares can be taken without cancellation."""
-        return float(np.nan_to_num(self._data(model).table()["y"].head(1000).to_numpy()).mean())
+        return self._own(model).centre
 
     def of(self, model: str, obs: pl.Series) -> NDArray[np.float64]:
         """A key without a row gets NaN; `Facts.response` reports it, knowing all the keys."""
-        rows, found = (data := self._data(model)).find(obs)
-        return np.where(found.to_numpy(), data.table()["y"][as_rows(rows)].to_numpy(), np.nan)
+        keys, y, _ = self._own(model)
+        rows, found = keys.find(obs)
+        return y[rows] if found.all() else np.where(found.to_numpy(), y[rows], np.nan)
 
 
 class Facts:
@@ -83,7 +90,7 @@ class Facts:
         """A column or an expression, for a table with `obs` that is sorted by `model`."""
         expr, key = _as_expr(wanted, option), self.source.key.names()
         if set(expr.meta.root_names()) <= set(key):
-            return table.select(**key_parts(key)).select(expr).to_series()
+            return pl.DataFrame(key_columns(table["obs"], key)).select(expr).to_series()
         holders = self._holders(expr, option, own_first=own_first, read=table.height > 0)
         if None in holders:
             return holders[None].rows_for(table["obs"], expr).to_series()
@@ -104,11 +111,14 @@ class Facts:
         for model, data in self._holders(
             expr, f"plo.{verb}, for the observed response,", own_first=y is None
         ).items():
-            rows = data.table().select("obs", y=expr)
-            if not (rows["y"].dtype.is_numeric() or rows["y"].dtype == pl.Boolean):
+            column = data.evaluate(expr).to_series()
+            if not (column.dtype.is_numeric() or column.dtype == pl.Boolean):
                 raise InputError(
-                    f"plo.{verb} needs a numeric response, and y is {rows['y'].dtype}. Code it as "
+                    f"plo.{verb} needs a numeric response, and y is {column.dtype}. Code it as "
                     "numbers."
                 )
-            found[model] = Data(rows.cast({"y": pl.Float64}), ["obs"])
+            values = column.cast(pl.Float64).to_numpy()
+            finite = values[:1000][np.isfinite(values[:1000])]
+            keys = Data(data.table()["obs"].to_frame(), ["obs"])
+            found[model] = _Response(keys, values, float(finite.mean()) if len(finite) else 0.0)
         return Responses(found)

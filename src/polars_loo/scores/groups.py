@@ -1,9 +1,13 @@
 """Leaving out a group of observations at a time."""
 
 import hashlib
+from functools import reduce
+from operator import or_
 from typing import Any
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from ..data import Data
 from ..engine.derived import Summed, summed
@@ -11,7 +15,7 @@ from ..engine.fold import Rules
 from ..engine.statistic import Scored
 from ..errors import InputError, listed
 from ..schema import PRIVATE, Names, col, key_columns, names
-from ..series import as_rows
+from ..series import as_rows, distinct, each_model, no_rows, repeated
 from ..sources import Source
 from .facts import Facts
 from .pointwise import Job, Method, with_key_columns
@@ -36,7 +40,7 @@ class Grouping:
         if not self.names:
             raise InputError("group= is empty. Name one column or several.")
         self._key = key = source.key
-        nothing = pl.DataFrame(schema={"model": pl.String, "obs": pl.Null})
+        nothing = no_rows({"model": pl.String(), "obs": pl.Null()})
         self._others = [name for name in self.names if name not in key]
         self.schema = pl.Schema(
             {
@@ -64,16 +68,24 @@ class Grouping:
         """Check a model's members, and name what leaving out these groups estimates."""
         if self._data:
             rows = self._data.rows_for(members["obs"], *map(col, self._others))
-            if len(
-                lost := members["obs"].filter(
-                    rows.select(pl.any_horizontal(pl.all().is_null())).to_series()
-                )
-            ):
+            if any(column.has_nulls() for column in rows):
+                lost = members["obs"].filter(reduce(or_, (column.is_null() for column in rows)))
                 raise InputError(
                     f"group= is null for observation {listed(lost, len(lost))}. Give each a group."
                 )
-        sizes = members.group_by(PRIVATE).len()
-        return f"group({', '.join(self.names)}; {digest(sizes)})"
+        firsts, which = distinct(members[PRIVATE])
+        sizes = [members[PRIVATE][as_rows(firsts)], pl.Series("len", np.bincount(which))]
+        return f"group({', '.join(self.names)}; {digest(pl.DataFrame(sizes))})"
+
+
+def with_group_targets(table: pl.DataFrame, sums: Summed, prefix: str = "") -> pl.DataFrame:
+    """Set the `target` of a pointwise table that was computed from these sums."""
+    assert isinstance(sums.grouping, Grouping)
+    target = pl.Series("target", [], pl.String)
+    for model, rows in each_model(table):
+        name = prefix + sums.grouping.target(sums.membership(model))
+        target.append(repeated("target", name, pl.String(), rows.height))
+    return table.replace_column(table.get_column_index("target"), target)
 
 
 class GroupJob(Job):
@@ -93,24 +105,25 @@ class GroupJob(Job):
         return summed(self.source, grouping, grouping.schema, self.rules)
 
     def finish(self, source: Source, scored: Scored, method: Method) -> pl.DataFrame:
-        assert isinstance(source, Summed) and isinstance(source.grouping, Grouping)
-        table = method.select(scored.table)
-        members = {model: source.membership(model) for model in table["model"].unique()}
-        targets = {model: source.grouping.target(rows) for model, rows in members.items()}
-        table = table.with_columns(
-            target=pl.col("model").replace_strict(targets, default=None, return_dtype=pl.String)
-        )
-        rows = pl.concat(
-            [rows.with_columns(model=pl.lit(model)) for model, rows in members.items()]
-            or [table.select("model", "obs", pl.col("obs").alias(PRIVATE))]
-        )
-        y = self.facts.response(rows, self.y)
-        if y is not None and (y.dtype.is_numeric() or y.dtype == pl.Boolean):
-            # The group's total is enough to notice models of a different response.
-            totals = (
-                rows.with_columns(y.cast(pl.Float64))
-                .group_by("model", obs=PRIVATE)
-                .agg(pl.col("y").sum())
-            )
-            table = table.join(totals, on=["model", "obs"], how="left", maintain_order="left")
+        assert isinstance(source, Summed)
+        table = with_group_targets(method.select(scored.table), source)
+        totals = [
+            self._total_response(model, rows["obs"], source.membership(model))
+            for model, rows in each_model(table)
+        ] or [self._total_response("", table["obs"], table["obs"].to_frame())]
+        if known := [total for total in totals if total is not None]:
+            table = table.hstack([pl.Series("y", np.concatenate(known), nan_to_null=True)])
         return with_key_columns(table, source.key.names())
+
+    def _total_response(
+        self, model: str, groups: pl.Series, members: pl.DataFrame
+    ) -> NDArray[Any] | None:
+        """A group's total is enough to notice models of a different response."""
+        rows = members.hstack([repeated("model", model, pl.String(), members.height)])
+        y = self.facts.response(rows, self.y)
+        if y is None or not (y.dtype.is_numeric() or y.dtype == pl.Boolean):
+            return None
+        if groups.is_empty():
+            return np.zeros(0)
+        which, _ = Data(groups.to_frame(), ["obs"]).find(members[PRIVATE])
+        return np.bincount(which, y.cast(pl.Float64).to_numpy(), len(groups))

@@ -81,6 +81,9 @@ class Arrays(Grid):
     def read(self, start: int, stop: int) -> dict[str, NDArray[Any]]:
         return {name: _rows(array, start, stop) for name, array in self.arrays.items()}
 
+    def holds(self, values: NDArray[Any]) -> bool:
+        return any(np.may_share_memory(values, array) for array in self.arrays.values())
+
     def part(self, start: int, length: int) -> Source:
         keys = self.keys.slice(start, length)
         arrays = {

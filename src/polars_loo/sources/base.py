@@ -157,6 +157,10 @@ class Source(ABC):
         """Skip, if it can, what a predicate on `model`, `obs` and the key columns excludes."""
         return self
 
+    def holds(self, values: NDArray[Any]) -> bool:
+        """Whether a block's array is a view of memory that is in use anyway."""
+        return False
+
     def can_travel(self) -> bool:
         """Whether it can be pickled and read by another process."""
         return True

@@ -14,6 +14,8 @@ from ..config import settings
 from ..errors import unreadable
 from ..series import as_rows
 
+_HELD = re.compile(r"(\s*simple π[^\n]*\n)*\s*DF \[[^\n]*\s*")
+
 
 @contextmanager
 def naming(owner: str) -> Iterator[None]:
@@ -37,9 +39,9 @@ def stream(frame: pl.LazyFrame, rows: int | None = None) -> Iterator[pl.DataFram
     yield from frame.collect_batches(chunk_size=rows, lazy=True)
 
 
-def in_memory(frame: pl.LazyFrame) -> bool:
+def in_memory(frame: pl.DataFrame | pl.LazyFrame) -> bool:
     """Whether a frame only picks columns of a DataFrame, so that collecting it copies nothing."""
-    return bool(re.fullmatch(r"(\s*simple π[^\n]*\n)*\s*DF \[[^\n]*\s*", frame.explain()))
+    return isinstance(frame, pl.DataFrame) or bool(_HELD.fullmatch(frame.explain()))
 
 
 def read_batches(frame: pl.DataFrame | pl.LazyFrame) -> Iterator[pl.DataFrame]:
@@ -50,7 +52,7 @@ def read_batches(frame: pl.DataFrame | pl.LazyFrame) -> Iterator[pl.DataFrame]:
     elif is_plain_scan(frame):
         # Polars reads ahead by rows, and in proportion to its threads; a slice bounds that.
         room = settings().memory_budget // (4 if pl.thread_pool_size() <= 4 else 8)
-        window, start = max(1, room // _row_bytes(frame)), 0
+        window, start = max(1, room // row_bytes(frame)), 0
         for stop in count(window, window):
             for batch in stream(frame.slice(start, window)):
                 start += batch.height
@@ -61,14 +63,18 @@ def read_batches(frame: pl.DataFrame | pl.LazyFrame) -> Iterator[pl.DataFrame]:
         yield from stream(frame)
 
 
-def _row_bytes(frame: pl.LazyFrame) -> int:
+def row_bytes(frame: pl.LazyFrame) -> int:
+    """About how much memory a row takes."""
     schema = frame.collect_schema()
     if any(isinstance(dtype, pl.List | pl.Array) for dtype in schema.dtypes()):
         return max(1, int(frame.head(1).collect().estimated_size()))
-    return sum(
-        4 if dtype in (pl.Int32, pl.Float32) else 16 if dtype == pl.String else 8
-        for dtype in schema.dtypes()
-    )
+    return sum(map(_width, schema.dtypes()))
+
+
+def _width(dtype: Any) -> int:
+    if isinstance(dtype, pl.Struct):
+        return sum(_width(field.dtype) for field in dtype.fields)
+    return 4 if dtype in (pl.Int32, pl.Float32) else 16 if dtype == pl.String else 8
 
 
 def as_numbers(column: pl.Series) -> NDArray[Any]:

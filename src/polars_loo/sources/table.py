@@ -7,12 +7,13 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import polars as pl
+from numpy.typing import NDArray
 
 from ..errors import InputError, listed
 from ..schema import PRIVATE, as_obs, col
 from ..scratch import Replay
 from .base import Source, share_count
-from .batches import is_plain_scan, naming, read_batches
+from .batches import in_memory, is_plain_scan, naming, read_batches
 from .columns import Columns
 
 
@@ -179,6 +180,14 @@ class Table(Source):
     def _where(self, predicate: pl.Expr, derived: Sequence[pl.Expr] = ()) -> "Table":
         keep = partial(_filtered, derived=derived, predicate=predicate)
         return self.replace(parts=[_narrowed(part, keep) for part in self.parts])
+
+    def holds(self, values: NDArray[Any]) -> bool:
+        # Polars' own memory is read-only; what was joined, regrouped or filled in is not.
+        return (
+            not (values.flags.writeable or self.stream)
+            and all(self.schema[name].is_float() for name in self.columns.values.values())
+            and all(not part.path and in_memory(part.frame) for part in self.parts)
+        )
 
     def can_travel(self) -> bool:
         return self.stream is None
