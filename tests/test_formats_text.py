@@ -1,6 +1,7 @@
 """Text files as people and spreadsheets save them, and damaged."""
 
 import codecs
+import gzip
 import re
 
 import numpy as np
@@ -152,6 +153,38 @@ def test_a_row_of_units_in_the_data_is_named(units, tmp_path):
     with pytest.raises(plo.InputError, match=r"fit.csv', line 2 holds no numbers.* units"):
         read_table(saved(tmp_path, f"obs,y,group\n{units}\n{rows}"))
     assert read_table(saved(tmp_path, f"obs,y,group\nx,1.5,a\n{rows}"))["obs"][0] == "x"
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ("1,2.5,a\n2,b\n3,4.5,c\n", r"line 3 has 2 fields, and the header on line 1 has 3.* ','"),
+        ("1,2.5,a\n2,3.5,b\n3,4", r"line 4 has 2 fields.* cut short"),
+        ("1,2.5\n2,3.5\n3,4.5,c\n4", r"line 5 has 1 field.* cut short.* ',,'"),
+        ("1,2.5,\n2,b\n3,c\n4,5.5,d\n", r"line 3 has 2 fields.* spreadsheet"),
+        ('1,2.5,"two\n\nlines"\n\n2,b\n3,4.5,c\n', r"line 6 has 2 fields"),
+        ('1,2.5,a\n2,3.5,b\n3,4.5,"c', r"line 4 has a quote that is not closed"),
+    ],
+)
+def test_a_short_row_in_the_data_is_named(rows, message, tmp_path):
+    with pytest.raises(plo.InputError, match=f"fit.csv', {message}"):
+        read_table(saved(tmp_path, f"obs,y,group\n{rows}"))
+
+
+def test_data_without_the_empty_cells_that_end_its_rows(tmp_path):
+    text = 'Trial 3\n\nobs,y,remark\n1,2.5,\n,,\n# checked\n2,3.5,"late,\nagain"\n3,,\n\n'
+    expected = {"obs": [1, 2, 3], "y": [2.5, 3.5, None], "remark": [None, "late,\nagain", None]}
+    assert read_table(saved(tmp_path, text)).to_dict(as_series=False) == expected
+    with pytest.warns(UserWarning, match="line 4 has 2 fields.* The 2 short rows"):
+        table = read_table(saved(tmp_path, text.replace("2.5,", "2.5").replace("3,,", "3")))
+    assert table.to_dict(as_series=False) == expected
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_data_that_may_be_cut_in_its_last_cell(pack, tmp_path):
+    with pytest.warns(UserWarning, match="line 3 has no line end"):
+        table = read_table(saved(tmp_path, pack(b"obs,y\n1,250\n2,32")))
+    assert table["y"].to_list() == [250, 32]
 
 
 @pytest.mark.parametrize(

@@ -6,14 +6,11 @@ from functools import partial
 
 import polars as pl
 
-from ..errors import InputError
 from ..schema import col
 from .base import Source
 from .cell_frames import CellFrames, Kind, columns_of
-from .cells import is_missing
 from .chains import check_equal_chains
 from .columns import check_same_columns, find_column, label_columns, resolve_columns
-from .dialect import is_number
 from .frames import open_table
 from .paths import label_of
 from .request import Request
@@ -40,28 +37,12 @@ def open_long_text(heads: Sequence[Head], request: Request) -> Source:
     return open_table(parts, pl.Schema(types), request, label)
 
 
-def read_plain_text(head: Head) -> pl.DataFrame:
+def read_text(head: Head) -> pl.DataFrame:
     """A table that is not draws, each column as numbers if nothing is lost by that."""
     roles = Roles(values=[], labels=[])
     survey = survey_of(head, roles)
     types = {name: type_of(name, roles, {head: survey}) for name in columns_of(head)}
-    table = _part(head, survey, roles, types).frame.lazy().collect()
-    _check_first_row(head, table)
-    return table
-
-
-def _check_first_row(head: Head, table: pl.DataFrame) -> None:
-    """A row of units below the header would turn every column of numbers into text."""
-    if table.height < 3 or any(map(is_number, head.first_row)):
-        return
-    for column in table.select(pl.col(pl.String)):
-        first, below = column[0], column[1:].to_frame().remove(is_missing(pl.first())).to_series()
-        if first is not None and len(below) > 1 and all(map(is_number, below)):
-            line = next(filter(head.is_row, head.body()))
-            raise InputError(
-                f"{head.at(line.number)} holds no numbers, and has {first!r} above those of column "
-                f"{column.name!r}. If it gives units or continues the header, remove the line."
-            )
+    return _part(head, survey, roles, types).frame.lazy().collect()
 
 
 def _check_chains(

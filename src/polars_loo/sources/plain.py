@@ -4,11 +4,15 @@ from pathlib import Path
 
 import polars as pl
 
+from ..errors import InputError
 from .batches import naming
+from .cells import is_missing
 from .columns import find_column
-from .long_text import read_plain_text
+from .dialect import is_number
+from .long_text import read_text
 from .oversized import IPC, PARQUET, is_parquet
-from .text import read_head
+from .short_rows import check_last_line, check_short_rows
+from .text import Head, read_head
 
 
 def read_table(path: Path) -> pl.DataFrame:
@@ -17,9 +21,34 @@ def read_table(path: Path) -> pl.DataFrame:
         start = file.peek(len(IPC))
         if start.startswith((PARQUET, IPC)):
             return (pl.read_parquet if start.startswith(PARQUET) else pl.read_ipc)(file)
-        table = read_plain_text(read_head(path))
+        table = _checked_text(read_head(path))
     spelt = {find_column(table.columns, [name], label): name for name in ("obs", "y")}
     return table.rename({found: name for found, name in spelt.items() if found})
+
+
+def _checked_text(head: Head) -> pl.DataFrame:
+    table = read_text(head)
+    own = [name for name in table.columns if name in head.names]
+    # Counting fields is slow, and a short row always leaves the last column empty.
+    if own and table[own[-1]].has_nulls():
+        check_short_rows(head)
+    check_last_line(head)
+    _check_first_row(head, table)
+    return table
+
+
+def _check_first_row(head: Head, table: pl.DataFrame) -> None:
+    """A row of units below the header would turn every column of numbers into text."""
+    if table.height < 3 or any(map(is_number, head.first_row)):
+        return
+    for column in table.select(pl.col(pl.String)):
+        first, below = column[0], column[1:].to_frame().remove(is_missing(pl.first())).to_series()
+        if first is not None and len(below) > 1 and all(map(is_number, below)):
+            line = next(filter(head.is_row, head.body()))
+            raise InputError(
+                f"{head.at(line.number)} holds no numbers, and has {first!r} above those of column "
+                f"{column.name!r}. If it gives units or continues the header, remove the line."
+            )
 
 
 def holds_scores(path: Path) -> bool:
