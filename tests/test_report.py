@@ -189,3 +189,20 @@ def test_bad_input_writes_nothing(tmp_path):
         with pytest.raises(plo.InputError, match=message):
             plo.report(*arguments, **options)
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("order", ["model", "obs", "elpd"])
+def test_a_table_in_several_spilled_parts_gives_the_same_page(page, order, tmp_path):
+    k = (pl.col("obs") % 97) / 100
+    table = scores(20_000, [0, -0.1, 0.1], pareto_k=k).sort(order, maintain_order=True)
+    for number, rows in enumerate(table.iter_slices(7_000)):
+        rows.write_parquet(tmp_path / f"{number}.parquet")
+    with plo.Config(memory_budget="1MB"):
+        spilled = page(pl.scan_parquet(tmp_path / "*.parquet"))
+    assert pair_data(spilled) == pair_data(page(table))
+
+
+def test_a_column_may_be_called_self(page):
+    table = scores(3, [0, -1]).with_columns((pl.col("obs") * 2).alias("self"))
+    column = pair_data(page(table))["columns"][1]
+    assert (column["name"], column["text"]) == ("self", ["0", "2", "4"])

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -30,12 +30,37 @@ FOR_COMPARING = (
 """What the comparison verbs read, besides `model` and `obs`."""
 
 
+class _Part(NamedTuple):
+    """Consecutive rows of a table. Knowing where a model lies saves reading all the others."""
+
+    frame: pl.LazyFrame
+    spans: dict[str, range]
+    """From each model's first row to its last, in the order of the first rows."""
+
+    def around(self, models: Sequence[str]) -> pl.LazyFrame | None:
+        """The shortest stretch that holds all rows of these models; None if there are none."""
+        if not (spans := [self.spans[name] for name in models if name in self.spans]):
+            return None
+        start, stop = min(span.start for span in spans), max(span.stop for span in spans)
+        return self.frame.slice(start, stop - start)
+
+
+def _located(frame: pl.LazyFrame) -> _Part:
+    row, numbered = pl.col("row"), frame.select("model").with_row_index("row")
+    ends = numbered.group_by("model").agg(first=row.min(), last=row.max()).sort("first").collect()
+    return _Part(frame, {model: range(first, last + 1) for model, first, last in ends.iter_rows()})
+
+
 @dataclass(frozen=True)
 class Observations:
-    frame: pl.LazyFrame
+    parts: Sequence[_Part]
     models: list[str]
     """In the order of their first rows."""
     data: Data | None = None
+
+    @property
+    def frame(self) -> pl.LazyFrame:
+        return pl.concat(part.frame for part in self.parts)
 
     @property
     def columns(self) -> set[str]:
@@ -46,8 +71,10 @@ class Observations:
         return self.frame
 
     def of(self, *models: str) -> pl.LazyFrame:
+        stretches = (part.around(models) for part in self.parts)
+        rows = pl.concat(stretch for stretch in stretches if stretch is not None)
         model = pl.col("model")
-        return self.frame.filter(model == models[0] if len(models) == 1 else model.is_in(models))
+        return rows.filter(model == models[0] if len(models) == 1 else model.is_in(models))
 
     def chosen(self, models: Names | None) -> list[str]:
         return choose(self.models, models, "models")
@@ -77,37 +104,49 @@ def observations(
     own = frame.collect_schema()
     data = None if data is None else as_frame(data)
     matcher = None if data is None else Data(data, key_of(own, data))
-    fields = [field.name for field in getattr(own["obs"], "fields", [])]
     selected = {name: col(name) for name in ("model", "obs", *needed, *optional) if name in own}
-    joined = {}
+    joined = []
     for option, alias, name in ("x", "along", x), ("label", "label", label):
         if name is None:
             continue
-        if not isinstance(name, str):
-            raise InputError(f"{option}= takes the name of a column. Add the column first.")
-        if name in own:
-            selected[alias] = col(name)
-        elif matcher and name in matcher.schema:
-            joined[alias] = col(name).alias(alias)
-        elif name in fields:
-            selected[alias] = pl.col("obs").struct.field(name)
+        column, is_of_data = _find(option, name, own, matcher.schema if matcher else pl.Schema())
+        if is_of_data:
+            joined.append(column.alias(alias))
         else:
-            offered = dict.fromkeys([*(matcher.schema if matcher else []), *own])
-            raise InputError(
-                f"{option}={name!r} is not a column; there are {listed(offered, most=24)}. "
-                "Pass data= with one row per observation and that column."
-            )
-    frame = frame.select(**selected)
+            selected[alias] = column
+    frame = frame.select(column.alias(name) for name, column in selected.items())
     with ExitStack() as cleanup:
-        if is_lazy(table):
-            frame = staged(frame, cleanup)
-        models = frame.select(pl.col("model").unique(maintain_order=True)).collect()["model"]
-        check_models(models, verb)
+        pieces = _staged_parts(frame, cleanup) if is_lazy(table) else [frame]
+        parts = [_located(piece.lazy()) for piece in pieces]
+        models = list(dict.fromkeys(model for part in parts for model in part.spans))
+        check_models(pl.Series(models, dtype=pl.String), verb)
         if matcher and joined:
-            keys = frame.select(pl.col("obs").unique()).collect()
-            found = keys.hstack(matcher.rows_for(keys["obs"], *joined.values()))
-            frame = frame.join(found.lazy(), on="obs", how="left")
-        yield Observations(frame, models.to_list(), matcher)
+            parts = _with_data(parts, matcher, joined)
+        yield Observations(parts, models, matcher)
+
+
+def _find(option: str, name: object, own: pl.Schema, of_data: pl.Schema) -> tuple[pl.Expr, bool]:
+    """The column that an option names, and whether it is one of `data`."""
+    if not isinstance(name, str):
+        raise InputError(f"{option}= takes the name of a column. Add the column first.")
+    if name in own or name in of_data:
+        return col(name), name not in own
+    if name in [field.name for field in getattr(own["obs"], "fields", [])]:
+        return pl.col("obs").struct.field(name), False
+    offered = dict.fromkeys([*of_data, *own])
+    raise InputError(
+        f"{option}={name!r} is not a column; there are {listed(offered, most=24)}. "
+        "Pass data= with one row per observation and that column."
+    )
+
+
+def _with_data(parts: list[_Part], data: Data, columns: list[pl.Expr]) -> list[_Part]:
+    keys = pl.concat(part.frame for part in parts).select(pl.col("obs").unique()).collect()
+    found = keys.hstack(data.rows_for(keys["obs"], *columns)).lazy()
+    return [
+        _Part(frame.join(found, on="obs", how="left", maintain_order="left"), spans)
+        for frame, spans in parts
+    ]
 
 
 def rereadable(table: Any) -> Any:
@@ -119,8 +158,11 @@ def rereadable(table: Any) -> Any:
 
 def staged(frame: pl.LazyFrame, cleanup: ExitStack) -> pl.LazyFrame:
     """Computed now, and kept in memory or in the spill folder until `cleanup` closes."""
-    parts = cleanup.enter_context(closing(Staged(stream(frame))))
-    return parts.as_frame(frame.collect_schema())
+    return _staged_parts(frame, cleanup).as_frame(frame.collect_schema())
+
+
+def _staged_parts(frame: pl.LazyFrame, cleanup: ExitStack) -> Staged:
+    return cleanup.enter_context(closing(Staged(stream(frame))))
 
 
 def check_models(models: pl.Series, verb: str) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 import jinja2
 import polars as pl
 from markupsafe import Markup
+from polars.selectors import by_name
 
 from ..comparison.compare import compare
 from ..comparison.inputs import as_pointwise
@@ -77,9 +78,7 @@ def report(
     with observations(pointwise, "report", ["elpd"], optional, data=data) as table:
         comparison, cautions = _compared(table, baseline)
         ranking = comparison["model"].to_list()
-        # With one target for both, the comparison's warning of a mix is not repeated.
-        target_of_first = pl.selectors.by_name("target", require_all=False).first()
-        trust = sensitivity(table.of(*ranking[:2]).with_columns(target_of_first)).collect()
+        trust = _trust(table, ranking[:2])
         pairs = explorer(table, ranking, baseline, carried)
         figures = sections.comparison_figures(table, comparison)
     calibration = None if predictions is None else sections.calibration(predictions, ranking)
@@ -130,6 +129,14 @@ def _compared(table: Observations, baseline: str | None) -> tuple[pl.DataFrame, 
     for message in caught:
         warnings.warn(message, stacklevel=3)
     return comparison, [str(one) for one in caught if isinstance(one, ComparisonWarning)]
+
+
+def _trust(table: Observations, models: list[str]) -> pl.DataFrame:
+    """Their rows are held, since `sensitivity` passes over them several times."""
+    rows = table.of(*models).select("model", "obs", by_name(FOR_COMPARING, require_all=False))
+    # With one target for both, the comparison's warning of a mix is not repeated.
+    rows = rows.with_columns(by_name("target", require_all=False).first())
+    return sensitivity(rows.collect())
 
 
 def _render(**context: Any) -> str:

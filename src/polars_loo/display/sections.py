@@ -87,7 +87,7 @@ def comparison_figures(table: Observations, comparison: pl.DataFrame) -> dict[st
         # Many panels of many observations would leave each too few points to show anything.
         room = max(_MOST_CHECKED, _LIMITS["max_points"] // comparison["n_obs"][0])
         if models := ranked.head(min(room, _MOST_PANELS)).to_list():
-            chart = plot.pareto_k(table.frame, models=models, **_LIMITS)
+            chart = plot.pareto_k(table.of(*models), models=models, **_LIMITS)
             figures["pareto_k"] = figure(chart, _of_best(len(models), len(ranked)))
     return figures
 

@@ -71,14 +71,15 @@ def pareto_k(
     with observations(
         pointwise, "plot.pareto_k", ["pareto_k"], DIAGNOSTIC_COLUMNS, x=x, label=label, data=data
     ) as table:
-        chosen, n_without = table.chosen(models), 0
+        chosen, n_with, n_without = table.chosen(models), 0, 0
         scatter = Scatter(table, x, len(chosen), options)
         for model in chosen:
             rows = table.of(model).with_columns(y=k, limit=threshold(table.columns)).collect()
+            n_with += rows["y"].count()
             n_without += rows["y"].null_count()
             rows = rows.drop_nulls("y").with_columns(flagged=pl.col("y") > pl.col("limit"))
             scatter.add(model, rows, pl.col("y"))
-        if table.of(*chosen).select(k.count()).collect().item() == 0:
+        if not n_with:
             raise InputError("No row has a Pareto k. It comes from plo.loo, not WAIC or K-fold.")
     panels, notes = scatter.finish()
     kind = (
