@@ -10,36 +10,32 @@ import polars as pl
 _FORMULA, _NUMBER = r"^[\s]*[=+\-@]|^[\t\r]", r"^[+-]?\d+(\.\d+)?$"
 
 
-def _as_text(text: pl.Expr) -> pl.Expr:
+def _as_text(text: pl.Series) -> pl.Series:
     runs = text.str.contains(_FORMULA) & ~text.str.contains(_NUMBER)
-    return pl.when(runs).then("'" + text).otherwise(text)
+    return pl.select(pl.when(runs).then("'" + pl.lit(text)).otherwise(text)).to_series()
 
 
 def to_csv(frame: pl.DataFrame) -> str:
-    columns = []
-    for column in frame:
-        if column.dtype.is_nested():
-            column = pl.Series(
-                column.name,
-                [None if value is None else _json(value) for value in column.to_list()],
-                pl.String,
-            )
-        if isinstance(column.dtype, pl.String | pl.Categorical | pl.Enum):
-            column = pl.select(
-                _as_text(pl.lit(column).cast(pl.String)).alias(column.name)
-            ).to_series()
-        columns.append(column.alias(pl.select(_as_text(pl.lit(column.name))).item()))
-    return pl.DataFrame(columns).write_csv()
+    header = _as_text(pl.Series(frame.columns, dtype=pl.String))
+    columns = (_flat(column).alias(name) for name, column in zip(header, frame, strict=True))
+    return pl.DataFrame(list(columns)).write_csv()
+
+
+def _flat(column: pl.Series) -> pl.Series:
+    """Nested values as JSON, and all text made safe."""
+    if column.dtype.is_nested():
+        texts = [None if value is None else _json(value) for value in column.to_list()]
+        return _as_text(pl.Series(texts, dtype=pl.String))
+    if isinstance(column.dtype, pl.String | pl.Categorical | pl.Enum):
+        return _as_text(column.cast(pl.String))
+    return column
 
 
 def _json(value: object) -> str:
     """JSON has no word for infinity, but a number too large for a double is read as one."""
     if isinstance(value, dict):
-        return (
-            "{"
-            + ", ".join(f"{json.dumps(key)}: {_json(part)}" for key, part in value.items())
-            + "}"
-        )
+        members = (f"{json.dumps(key)}: {_json(part)}" for key, part in value.items())
+        return "{" + ", ".join(members) + "}"
     if isinstance(value, list):
         return "[" + ", ".join(map(_json, value)) + "]"
     if isinstance(value, float) and not math.isfinite(value):

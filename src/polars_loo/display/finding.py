@@ -44,17 +44,6 @@ def finding(
 
     rival = trust.row(1, named=True)
     second, lead = cells.text_of(rival["model"]), abs(rival["elpd_diff"])
-    # Twice the standard error guards against its being underestimated.
-    sure = math.isinf(lead) or (rival["p_worse_cautious"] or 0) >= 0.9
-    similar = _flag(rival, math.inf) == SIMILAR
-    if lead == 0:
-        headline = f"{best} and {second} predict equally well."
-    elif similar:
-        headline = f"{best} predicts best, but {second} is too close for the difference to matter."
-    elif sure:
-        headline = f"{best} predicts best."
-    else:
-        headline = f"{best} predicts best, but its lead over {second} is uncertain."
     detail = [
         f"{_lead(second, lead, rival['se_diff'])} The score, elpd, is the log probability that a "
         f"model is expected to give to data it has not seen, summed here over {scored}."
@@ -62,13 +51,7 @@ def finding(
     if 0 < lead < math.inf:
         detail += filter(None, [trust_sentence(trust)])
     doubts = to_fix + _weak_lead(rival, first["n_obs"], second) + others
-    if lead == 0 or similar or not sure:
-        advice = (
-            f"Do not choose between {best} and {second} on this score alone. Take the simpler or "
-            "more plausible one, or average the models' predictions by their weights."
-        )
-    else:
-        advice = f"Prefer {best} for prediction."
+    headline, advice = _verdict(best, second, rival)
     if to_fix:
         proviso = "First fix the unreliable estimates and compare again. If this result holds,"
         advice = f"{proviso} {advice[0].lower()}{advice[1:]}"
@@ -77,6 +60,23 @@ def finding(
     elif first["model"] in calibration.rejected:
         advice += f" {best} is itself miscalibrated, so look for a better model than any of these."
     return Finding(headline, detail, doubts, advice)
+
+
+def _verdict(best: str, second: str, rival: dict[str, Any]) -> tuple[str, str]:
+    """The headline, and the advice that follows from it."""
+    undecided = (
+        f"Do not choose between {best} and {second} on this score alone. Take the simpler or "
+        "more plausible one, or average the models' predictions by their weights."
+    )
+    if rival["elpd_diff"] == 0:
+        return f"{best} and {second} predict equally well.", undecided
+    if _flag(rival, math.inf) == SIMILAR:
+        close = f"{second} is too close for the difference to matter"
+        return f"{best} predicts best, but {close}.", undecided
+    # Twice the standard error guards against its being underestimated.
+    if math.isinf(rival["elpd_diff"]) or (rival["p_worse_cautious"] or 0) >= 0.9:
+        return f"{best} predicts best.", f"Prefer {best} for prediction."
+    return f"{best} predicts best, but its lead over {second} is uncertain.", undecided
 
 
 def _lead(second: str, lead: float, error: float | None) -> str:

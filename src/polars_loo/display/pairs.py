@@ -78,17 +78,9 @@ class Pairs:
     def telling_rows(self, room: int) -> tuple[NDArray[np.intp], str]:
         """The rows on which any two models differ most, the unreliable ones, and an even sample."""
         n_obs, flagged = self._n_obs, self._flagged
-        # Each row's best place in any pair's list of largest differences.
-        depth, best_place = room // 2, np.full(n_obs, n_obs)
-        for _, difference in self._differences():
-            top = _largest(np.abs(difference), depth)
-            best_place[top] = np.minimum(best_place[top], np.arange(depth))
-        fitting = np.cumsum(np.bincount(best_place[best_place < depth], minlength=depth))
-        n_each = max(1, int((fitting <= depth).sum()))
-        kept = best_place < n_each
-        for candidates, share in (flagged, 0.85), (np.ones(n_obs, bool), 1):
-            free, left = np.flatnonzero(candidates & ~kept), max(0, int(room * share) - kept.sum())
-            kept[free[np.linspace(0, len(free) - 1, min(left, len(free))).astype(np.intp)]] = True
+        kept, n_each = self._most_different(room // 2)
+        _keep_evenly(kept, flagged, up_to=int(room * 0.85))
+        _keep_evenly(kept, np.ones(n_obs, bool), up_to=room)
         n_flagged, n_kept = int(flagged.sum()), int((flagged & kept).sum())
         share_kept = "all" if n_kept == n_flagged else f"{n_kept:,} of the"
         doubtful = f"{share_kept} {counted(n_flagged, 'unreliable one')}, " if n_flagged else ""
@@ -97,6 +89,24 @@ class Pairs:
             f"which each pair of models differs most, {doubtful}and an even sample of the rest. "
             "The plot and the search cover these; the totals cover all."
         )
+
+    def _most_different(self, room: int) -> tuple[NDArray[np.bool_], int]:
+        """The same number of each pair's largest differences, as many as fit; and that number."""
+        # Each row's best place in any pair's list of largest differences.
+        best_place = np.full(self._n_obs, self._n_obs)
+        for _, difference in self._differences():
+            top = _largest(np.abs(difference), room)
+            best_place[top] = np.minimum(best_place[top], np.arange(room))
+        n_rows_by_depth = np.cumsum(np.bincount(best_place[best_place < room], minlength=room))
+        n_each = max(1, int((n_rows_by_depth <= room).sum()))
+        return best_place < n_each, n_each
+
+
+def _keep_evenly(kept: NDArray[np.bool_], candidates: NDArray[np.bool_], *, up_to: int) -> None:
+    """Add an even sample of the candidates to `kept`, until it holds so many rows."""
+    free = np.flatnonzero(candidates & ~kept)
+    count = min(len(free), max(0, up_to - int(kept.sum())))
+    kept[free[np.linspace(0, len(free) - 1, count).astype(np.intp)]] = True
 
 
 def _largest(values: NDArray[np.float64], count: int) -> NDArray[np.intp]:

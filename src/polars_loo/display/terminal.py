@@ -65,17 +65,18 @@ def _print_flags(console: Console, flags: Iterable[str]) -> None:
 def print_comparison(console: Console, comparison: pl.DataFrame, sentence: str | None) -> None:
     by = comparison.columns[1 : comparison.columns.index("rank")]
     flags = pl.concat_str("diag_diff", "diag_elpd", separator=", ", ignore_nulls=True)
-    shown = comparison.with_columns(flags=flags).drop(
-        "rank", "diag_diff", "diag_elpd", *() if by else ["n_obs"]
-    )
-    empty = [name for name in ("p_eff", "weight") if shown[name].is_null().all()]
-    shown = shown.drop(*empty, *["flags"] * (shown["flags"] == "").all())
+    shown = comparison.with_columns(flags=flags)
+    hidden = ["rank", "diag_diff", "diag_elpd"]
+    hidden += [name for name in ("p_eff", "weight") if shown[name].is_null().all()]
+    if (shown["flags"] == "").all():
+        hidden.append("flags")
     if not by:
+        hidden.append("n_obs")
         console.print(
             f"{counted(comparison.height, 'model')}, "
             f"{counted(comparison['n_obs'][0], 'observation')}, best first\n"
         )
-    print_table(console, shown, bold=(comparison["rank"] == 1).to_list(), labels=by)
+    print_table(console, shown.drop(hidden), bold=(comparison["rank"] == 1).to_list(), labels=by)
     if found := flags_in(comparison):
         console.print()
         _print_flags(console, found)

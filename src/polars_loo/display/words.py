@@ -82,12 +82,11 @@ def _caveat(rival: dict[str, Any]) -> str:
     if (rival["top3_share"] or 0) > 0.5:
         doubts.append(f"three observations make {rival['top3_share']:.0%} of its variance")
     flips = rival["n_to_flip"]
-    if flips is not None and flips <= 5:
+    is_fragile = flips is not None and flips <= 5
+    if is_fragile:
         doubts.append(f"removing {counted(flips, 'observation')} reverses the order")
     caveat = ", but " + " and ".join(doubts) if doubts else ""
-    return (
-        caveat
-        if flips is None or flips <= 5
-        else f"{caveat}; reversing the order takes removing {flips:,}"
-        + " observations" * (not doubts)
-    )
+    if flips is None or is_fragile:
+        return caveat
+    unit = "" if doubts else " observations"
+    return f"{caveat}; reversing the order takes removing {flips:,}{unit}"
