@@ -244,3 +244,10 @@ def test_fuzzed_text_gives_a_result_or_an_input_error(name, tmp_path):
         except plo.InputError:
             refused += 1
     assert refused > 10
+
+
+@pytest.mark.parametrize("header", ["#,site,arm", '"#","site","arm"'])
+def test_a_header_may_start_with_a_column_called_hash(header, tmp_path):
+    table = read_table(saved(tmp_path, f"# Trial 3\n#,,\n{header}\n1,north,a\n2,south,b\n"))
+    assert table.columns == ["#", "site", "arm"]
+    assert table.rows() == [(1, "north", "a"), (2, "south", "b")]

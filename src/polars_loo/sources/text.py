@@ -1,6 +1,7 @@
 """Delimited text: its lines, and where and how its table starts."""
 
 import gzip
+import re
 import zlib
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
@@ -23,6 +24,8 @@ from .dialect import (
 
 _GZIP = b"\x1f\x8b"
 _FILLER = ' \t;|,"\r\n'
+# Spreadsheets often head their row numbers with `#`, which does not start a comment.
+_HASH_COLUMN = re.compile(r'#"?[,;|]')
 _SAMPLE_LINES, _LONG_LINE = 50, 4096
 
 
@@ -192,7 +195,7 @@ def _first_lines(path: Path) -> tuple[dict[int, str], dict[Line, str]]:
                     f"{place(path, line.number)} is not UTF-8 text, or not text at all. "
                     "Save it as a UTF-8 CSV file, or pass Parquet, Arrow, netCDF, Zarr or .npy."
                 )
-            if (bare := text.strip(_FILLER)).startswith("#"):
+            if (bare := text.strip(_FILLER)).startswith("#") and not _HASH_COLUMN.match(bare):
                 comments[line.number] = bare[1:]
             elif bare:
                 sample[line] = text
