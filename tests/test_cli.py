@@ -124,3 +124,21 @@ def test_long_work_shows_a_bar(monkeypatch, capsys):
     with plo.Config(progress=True):
         plo.loo(MILK[0])
     assert "100%" in capsys.readouterr().err
+
+
+def test_a_report_replaces_a_report_but_not_a_fit(tmp_path):
+    draws = MILK[0].read_bytes()
+    (fit := tmp_path / "fit.parquet").write_bytes(draws)
+    assert "is not a report" in run("report", "-o", fit, *MILK[1:], code=1).stderr
+    assert fit.read_bytes() == draws
+    for title in "First", "Second":
+        run("report", *MILK[:2], "-o", tmp_path / "page", "--title", title)
+    assert "<h1>Second</h1>" in (tmp_path / "page").read_text(encoding="utf-8")
+
+
+def test_groups_that_are_floats_are_printed_in_full(tmp_path):
+    scores = {"model": list("aabb"), "obs": [1, 2] * 2, "elpd": [-1.0, -2.0, -3.0, -1.0]}
+    table = pl.DataFrame(scores | {"day": [2460000.25, 2460000.75] * 2})
+    table.write_parquet(path := tmp_path / "scores.parquet")
+    lines = run("compare", path, "--by", "day").stdout.splitlines()
+    assert [line.split()[1] for line in lines[2:6]] == ["2460000.25"] * 2 + ["2460000.75"] * 2

@@ -176,6 +176,8 @@ def report(
     from ..display.report import report as write
 
     with running(resources, explains_flags=True):
+        if save.is_file() and not _may_be_replaced_by_report(save):
+            raise InputError(f"{str(save)!r} exists and is not a report. Choose another name.")
         data = data_of(scoring)
         pointwise = pointwise_of(sources, reading, scoring, data, **keeping)
         more = {name: value for name, value in chosen.items() if value is not None}
@@ -192,3 +194,11 @@ def report(
                 more["posterior"] = named
         write(pointwise, save, data=None if "group" in scoring else data, **more)
         console().print(f"Wrote {words.printable(save)}", soft_wrap=True)
+
+
+def _may_be_replaced_by_report(path: Path) -> bool:
+    """With its name forgotten, as in `-o fits/*.parquet`, the output would be the first fit."""
+    if path.suffix.lower() in (".html", ".htm"):
+        return True
+    with path.open("rb") as file:
+        return file.read(64).strip()[:15] in (b"", b"<!DOCTYPE html>")

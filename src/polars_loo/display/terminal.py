@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ..errors import counted
-from .cells import fixed, probability, text_of
+from .cells import fixed, probability, text_of, texts
 from .words import explain, flags_in, printable
 
 _DECIMALS = {"weight": 2, "pareto_k": 2, "mcse": 2, "ess": 0}
@@ -45,11 +45,9 @@ def print_table(
             no_wrap=True,
             style="yellow" if flag else "",
         )
-    for number, row in enumerate(frame.iter_rows(named=True)):
-        cells = (
-            Text(_cell(name, value, None if name in labels else decimals))
-            for name, value in row.items()
-        )
+    in_full = [texts(frame[name]).set(frame[name].is_null(), None) for name in labels]
+    for number, row in enumerate(frame.with_columns(in_full).iter_rows(named=True)):
+        cells = (Text(_cell(name, value, decimals)) for name, value in row.items())
         table.add_row(*cells, style="bold" if bold and bold[number] else "")
     width, console.width = console.width, 100_000
     console.print(table)
