@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ..errors import counted
-from .cells import fixed, probability, text_of
+from .cells import fixed, probability, text_of, texts
 from .words import explain, flags_in, printable
 
 _DECIMALS = {"weight": 2, "pareto_k": 2, "mcse": 2, "ess": 0}
@@ -45,11 +45,9 @@ def print_table(
             no_wrap=True,
             style="yellow" if flag else "",
         )
-    for number, row in enumerate(frame.iter_rows(named=True)):
-        cells = (
-            Text(_cell(name, value, None if name in labels else decimals))
-            for name, value in row.items()
-        )
+    in_full = [texts(frame[name]).set(frame[name].is_null(), None) for name in labels]
+    for number, row in enumerate(frame.with_columns(in_full).iter_rows(named=True)):
+        cells = (Text(_cell(name, value, decimals)) for name, value in row.items())
         table.add_row(*cells, style="bold" if bold and bold[number] else "")
     width, console.width = console.width, 100_000
     console.print(table)
@@ -65,17 +63,18 @@ def _print_flags(console: Console, flags: Iterable[str]) -> None:
 def print_comparison(console: Console, comparison: pl.DataFrame, sentence: str | None) -> None:
     by = comparison.columns[1 : comparison.columns.index("rank")]
     flags = pl.concat_str("diag_diff", "diag_elpd", separator=", ", ignore_nulls=True)
-    shown = comparison.with_columns(flags=flags).drop(
-        "rank", "diag_diff", "diag_elpd", *() if by else ["n_obs"]
-    )
-    empty = [name for name in ("p_eff", "weight") if shown[name].is_null().all()]
-    shown = shown.drop(*empty, *["flags"] * (shown["flags"] == "").all())
+    shown = comparison.with_columns(flags=flags)
+    hidden = ["rank", "diag_diff", "diag_elpd"]
+    hidden += [name for name in ("p_eff", "weight") if shown[name].is_null().all()]
+    if (shown["flags"] == "").all():
+        hidden.append("flags")
     if not by:
+        hidden.append("n_obs")
         console.print(
             f"{counted(comparison.height, 'model')}, "
             f"{counted(comparison['n_obs'][0], 'observation')}, best first\n"
         )
-    print_table(console, shown, bold=(comparison["rank"] == 1).to_list(), labels=by)
+    print_table(console, shown.drop(hidden), bold=(comparison["rank"] == 1).to_list(), labels=by)
     if found := flags_in(comparison):
         console.print()
         _print_flags(console, found)
