@@ -1,13 +1,15 @@
 """Small operations on columns that avoid a Polars query, which costs more than a small job."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
+
+_PLAIN_INTEGERS = {pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt8, pl.UInt16, pl.UInt32, pl.UInt64}
 
 
 def repeated(name: str, value: object, dtype: pl.DataType, count: int) -> pl.Series:
@@ -24,10 +26,19 @@ def no_rows(schema: Mapping[str, pl.DataType]) -> pl.DataFrame:
     return pl.DataFrame([repeated(name, None, dtype, 0) for name, dtype in schema.items()])
 
 
+def stacked(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    """Frames of one schema, one below the other."""
+    return frames[0] if len(frames) == 1 else pl.concat(frames)
+
+
+def is_plain_integer(column: pl.Series) -> bool:
+    """Whether NumPy has the column's type."""
+    return type(column.dtype) in _PLAIN_INTEGERS
+
+
 def as_integers(keys: pl.Series) -> NDArray[Any] | None:
     """The keys, if NumPy can hold them as they are."""
-    plain = keys.dtype.is_integer() and keys.dtype not in (pl.Int128, pl.UInt128)
-    return keys.to_numpy() if plain and not keys.has_nulls() else None
+    return keys.to_numpy() if is_plain_integer(keys) and not keys.has_nulls() else None
 
 
 def counts_up(obs: pl.Series) -> bool:

@@ -5,6 +5,7 @@ import polars as pl
 
 from ..kernels.jit import Ints, readonly
 from ..kernels.layout import Codes, encode, mix_in
+from ..series import as_rows, is_plain_integer
 from ..sources.batches import own_copy
 
 
@@ -12,7 +13,7 @@ def _fingerprints(rows: pl.DataFrame) -> Ints:
     """One word per row. Should two keys ever share one, their draws clash and are reported."""
     words = np.empty(rows.height, np.int64)
     for number, column in enumerate(rows.get_columns()):
-        exact, start = column.dtype.is_integer() and column.dtype != pl.Int128, 0
+        exact, start = is_plain_integer(column), 0
         column = (
             column.hash() if not exact else column.fill_null(0) if column.has_nulls() else column
         )
@@ -40,7 +41,8 @@ class Coder:
                 break
             self._grow()
         if firsts[0]:
-            self._rows.append(pl.DataFrame([own_copy(c) for c in rows[firsts[1 : firsts[0] + 1]]]))
+            new = as_rows(firsts[1 : firsts[0] + 1])
+            self._rows.append(pl.DataFrame([own_copy(c, new) for c in rows.get_columns()]))
         return codes
 
     def _grow(self) -> None:

@@ -24,11 +24,15 @@ def repeated_draw(model: str, key: object, draw: str) -> InputError:
 
 
 class Sample(NamedTuple):
-    """The draws of a model, and one observation that has them."""
+    """The draws of a model, and some observations that have them."""
 
     model: str
-    key: object
+    keys: pl.DataFrame
     draws: Draws
+
+    @property
+    def key(self) -> object:
+        return obs_of(self.keys)[0]
 
 
 def different_draws(a: Sample, b: Sample) -> InputError:
@@ -87,8 +91,8 @@ def check_finite(faults: Sequence[NotFinite], *, drop_nan: bool) -> None:
     if faults:
         first = faults[0]
         obs = pl.concat([fault.obs for fault in faults if fault[:3] == first[:3]]).sort()
+        whose = f" of observation {shown(first.obs[0])}" if len(obs) > 1 else ""
         raise InputError(
             f"Model {first.model!r}: {first.variable!r} is {first.kind} for observation "
-            f"{listed(obs, len(obs))}, as in {first.first_draw} of observation "
-            f"{shown(first.obs[0])}. " + _REMEDIES[first.kind]
+            f"{listed(obs, len(obs))}, as in {first.first_draw}{whose}. " + _REMEDIES[first.kind]
         )

@@ -15,7 +15,7 @@ from ..config import settings
 from ..errors import InputError
 from ..progress import progress
 from ..schema import MAX_MODELS, obs_of
-from ..series import all_distinct
+from ..series import all_distinct, stacked
 from ..sources import Block, BlockSource, Loader, Source, Table
 from .faults import (
     NotFinite,
@@ -169,7 +169,7 @@ class _KeyLog:
 
     def check_distinct(self) -> None:
         for frames in self._keys.values():
-            if not all_distinct(obs_of(pl.concat(frames))):
+            if not all_distinct(obs_of(stacked(frames))):
                 raise NotWhole
 
 
@@ -187,7 +187,7 @@ def _task(
     for loaded in load():
         if loaded.keys.is_empty() or not len(loaded.draws):
             continue
-        sample = Sample(loaded.model, obs_of(loaded.keys)[0], loaded.draws.in_order[0])
+        sample = Sample(loaded.model, loaded.keys, loaded.draws.in_order[0])
         if (twice := loaded.draws.repeated) is not None:
             raise repeated_draw(loaded.model, sample.key, loaded.draws.describe(twice))
         step = max(1, 2 * block_bytes // (8 * len(loaded.draws) * len(loaded.values)))

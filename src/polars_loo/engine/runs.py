@@ -4,7 +4,7 @@ Nothing is sorted or hashed. Each worker checks its own rows against the first o
 """
 
 from collections.abc import Iterator
-from functools import partial
+from functools import lru_cache, partial
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -15,13 +15,11 @@ from numpy.typing import NDArray
 from ..config import settings
 from ..kernels.jit import readonly
 from ..kernels.layout import Bytes, bytes_repeat
-from ..series import as_rows
+from ..series import as_rows, is_plain_integer
 from ..sources import Block, Draws, Loader, Table
 from ..sources.base import check_draw_count
 from ..sources.batches import as_numbers, own_copy
 from .faults import NotWhole
-
-_PLAIN = {pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt8, pl.UInt16, pl.UInt32, pl.UInt64}
 
 
 class _Run(NamedTuple):
@@ -29,7 +27,8 @@ class _Run(NamedTuple):
 
     model: str
     draws: Draws
-    pattern: pl.DataFrame
+    pattern: list[pl.Series]
+    """Its chain and draw columns."""
 
 
 def run_loaders(table: Table) -> Iterator[Loader]:
@@ -47,7 +46,7 @@ def run_loaders(table: Table) -> Iterator[Loader]:
                 break
             current = run
             if table.model_of(pending, min(size, pending.height - 1)) != run.model:
-                size = _run_length(pending.head(size + 1)[[str(table.columns.model)]])
+                size = _run_length([pending[str(table.columns.model)].slice(0, size + 1)])
                 if run.model in seen and size < 8 * length:
                     raise NotWhole  # Models take turns; regrouping is faster than tiny blocks.
                 seen.add(run.model)
@@ -56,34 +55,30 @@ def run_loaders(table: Table) -> Iterator[Loader]:
             pending = pending.slice(size)
 
 
-def _run_length(rows: pl.DataFrame) -> int:
+def _run_length(columns: list[pl.Series]) -> int:
     """How many rows from the start equal the first."""
-    ends = [changes[0] for column in rows if len(changes := _changes(column))]
-    return int(min(ends, default=rows.height))
+    ends = [changes[0] for column in columns if len(changes := _changes(column))]
+    return int(min(ends, default=len(columns[0])))
 
 
 def _changes(column: pl.Series) -> NDArray[Any]:
     """The positions whose value differs from the one before."""
-    if _is_plain(column):
+    if is_plain_integer(column):
         numbers = column.to_numpy()
         return np.flatnonzero(numbers[1:] != numbers[:-1]) + 1
     return column[1:].ne_missing(column[:-1]).arg_true().to_numpy() + 1
 
 
-def _is_plain(column: pl.Series) -> bool:
-    return type(column.dtype) in _PLAIN
-
-
 def _raw(chunk: pl.Series) -> Bytes | None:
     """Memory in which equal bytes mean equal values, if it can be had without a copy."""
-    if _is_plain(chunk):
+    if is_plain_integer(chunk):
         return readonly(chunk.to_numpy().view(np.uint8))
     if chunk.dtype == pl.String and len(chunk) > 2**14:  # For less, importing pyarrow costs more.
         views = chunk.to_arrow(compat_level=pl.CompatLevel.newest())
         return readonly(
             np.frombuffer(views.buffers()[1], np.uint8, 16 * len(views), 16 * views.offset)
         )
-    return _raw(physical) if _is_plain(physical := chunk.to_physical()) else None
+    return _raw(physical) if is_plain_integer(physical := chunk.to_physical()) else None
 
 
 def _is_constant_in_runs(column: pl.Series, length: int) -> bool:
@@ -105,7 +100,7 @@ def _is_constant_in_runs(column: pl.Series, length: int) -> bool:
 
 
 def _repeats(column: pl.Series, pattern: pl.Series) -> bool:
-    if not _is_plain(column):
+    if not is_plain_integer(column):
         return pl.concat([pattern, column[: -len(pattern)]]).equals(column)
     expected, start = _raw(pattern), 0
     for chunk in map(_raw, column.get_chunks()):
@@ -118,24 +113,23 @@ def _repeats(column: pl.Series, pattern: pl.Series) -> bool:
 
 def _first_run(table: Table, rows: pl.DataFrame, *, final: bool) -> _Run | None:
     columns, reach = table.columns, 8192
-    identity = rows[[name for name in (columns.model, *columns.key) if name is not None]]
-    while (length := _run_length(identity.head(reach))) == reach:
+    identity = [rows[name] for name in (columns.model, *columns.key) if name is not None]
+    while (length := _run_length([column.slice(0, reach) for column in identity])) == reach:
         check_draw_count(length, table.label)
         reach *= 4
     check_draw_count(length, table.label)
     if length == rows.height and not final:
         return None
-    head = rows.head(length)
     if columns.draw is None:
-        return _Run(
-            table.model_of(rows), Draws.of(None, np.arange(length), ordered=False), pl.DataFrame()
-        )
-    draws = Draws.of(head[columns.chain] if columns.chain else None, head[columns.draw])
-    return _Run(
-        table.model_of(rows),
-        draws,
-        head[[name for name in (columns.chain, columns.draw) if name]].rechunk(),
-    )
+        return _Run(table.model_of(rows), Draws.of(None, np.arange(length), ordered=False), [])
+    pattern = [rows[n].slice(0, length).rechunk() for n in (columns.chain, columns.draw) if n]
+    draws = Draws.of(pattern[0] if columns.chain else None, pattern[-1])
+    return _Run(table.model_of(rows), draws, pattern)
+
+
+@lru_cache(maxsize=8)
+def _run_starts(count: int, length: int) -> pl.Series:
+    return as_rows(np.arange(0, count, length))
 
 
 def _load(table: Table, rows: pl.DataFrame, run: _Run) -> list[Block]:
@@ -148,8 +142,8 @@ def _load(table: Table, rows: pl.DataFrame, run: _Run) -> list[Block]:
     )
     if not regular:
         raise NotWhole
-    starts = as_rows(np.arange(0, rows.height, length))
-    keys = pl.DataFrame([own_copy(rows[name][starts]) for name in columns.key])
+    starts = _run_starts(rows.height, length)
+    keys = pl.DataFrame([own_copy(rows[name], starts) for name in columns.key])
     values = {
         role: as_numbers(rows[name]).reshape(-1, length) for role, name in columns.values.items()
     }

@@ -16,7 +16,7 @@ from ..errors import InputError
 from ..interrupts import check_wanted
 from ..progress import progress
 from ..schema import obs_of, obs_type
-from ..series import as_rows, counts_up, no_rows
+from ..series import as_rows, counts_up, no_rows, stacked
 from ..sources import Block, Source
 from .fold import Done, Ledger, Rules, fold
 from .threads import check_executor, worker_settings
@@ -109,7 +109,7 @@ def _score(source: Source, statistic: Statistic) -> Scored:
             return empty_table(source, statistic)
         parts = np.repeat(np.arange(len(done)), [part.keys.height for part in done])
         model = pl.Series("model", [part.model for part in done], pl.String)[as_rows(parts)]
-        obs = obs_of(pl.concat([part.keys for part in done], rechunk=True))
+        obs = obs_of(stacked([part.keys for part in done])).rechunk()
         numbers = as_table([part.result for part in done], statistic)
         table = pl.DataFrame([model, obs, *numbers.get_columns()])
         in_order = source.keeps_order or _in_order(done, obs)

@@ -6,10 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from . import simd
-from .elementary import EXP_LIMIT, exp, exp_both
-from .jit import Floats, kernel, readonly
+from .elementary import exp, exp_both
+from .jit import Floats, kernel, readonly, step
 from .select import extremes
-from .simd import LANES, fma, load, spread, store
+from .simd import LANES, fma, load, maximum, spread, store
+
+# So far from the origin, even the square of a sum of likelihoods does not overflow.
+_NARROW = 300.0
 
 
 class Means(NamedTuple):
@@ -24,30 +27,42 @@ class Means(NamedTuple):
     """The sum of the squared shares of the draws in the mean likelihood."""
 
 
+@step
+def _sums(draws: Floats, origin: float, narrow: bool) -> tuple[float, float, float, float, float]:
+    """With d = draw − origin: the sums of exp(d), exp(2d), d and d², and the largest d²."""
+    likelihoods = squares = deviations = squared = largest = spread(0.0)
+    for i in range(0, len(draws), LANES):
+        simd.prefetch(draws, i + 512)
+        d = load(draws, i, origin) - origin
+        likelihood, square = exp_both(d)[0] if narrow else exp(d), d * d
+        likelihoods, squares = likelihoods + likelihood, fma(likelihood, likelihood, squares)
+        deviations, squared, largest = deviations + d, squared + square, maximum(square, largest)
+    past_the_end = -len(draws) % LANES
+    return (
+        simd.total(likelihoods) - past_the_end,
+        simd.total(squares) - past_the_end,
+        simd.total(deviations),
+        simd.total(squared),
+        simd.greatest(largest),
+    )
+
+
 @kernel
 def _mean_rows(x: Floats, out: Floats) -> None:
     n = x.shape[1]
     for row in range(len(x)):
-        draws = x[row]
-        low, high = extremes(draws)
-        if math.isnan(low):
-            continue
-        # Deviations from a draw, not from the mean, save a pass and cancel little.
-        origin, narrow = draws[0], high - low <= EXP_LIMIT
-        sums = squares = deviations = squared = spread(0.0)
-        for i in range(0, n, LANES):
-            simd.prefetch(draws, n + i)
-            v = load(draws, i, -math.inf) - high
-            likelihood = exp_both(v)[0] if narrow and i + LANES <= n else exp(v)
-            deviation = load(draws, i, origin) - origin
-            sums, squares = sums + likelihood, fma(likelihood, likelihood, squares)
-            deviations, squared = deviations + deviation, fma(deviation, deviation, squared)
-        offset = simd.total(deviations) / n
-        total = simd.total(sums)
-        out[0, row] = high + math.log(total / n) if low < high else high
-        out[1, row] = origin + offset
-        out[2, row] = max(simd.total(squared) - n * offset**2, 0.0) / (n - 1)
-        out[3, row] = simd.total(squares) / total**2
+        # Deviations from a draw, not from the maximum or the mean, save a pass and cancel little.
+        origin = x[row, 0]
+        total, squares, deviations, squared, largest = _sums(x[row], origin, True)
+        if not (largest <= _NARROW**2 and squared < math.inf):
+            low, origin = extremes(x[row])
+            if math.isnan(low):
+                continue
+            total, squares, deviations, squared, largest = _sums(x[row], origin, False)
+        out[0, row] = origin + math.log(total / n) if largest else origin
+        out[1, row] = origin + deviations / n
+        out[2, row] = max(squared - deviations**2 / n, 0.0) / (n - 1)
+        out[3, row] = squares / total**2
 
 
 def means(log_lik: Floats) -> Means:

@@ -85,12 +85,12 @@ def as_numbers(column: pl.Series) -> NDArray[Any]:
     return chunks[0] if len(chunks) == 1 else np.concatenate(chunks)
 
 
-def own_copy(column: pl.Series) -> pl.Series:
+def own_copy(column: pl.Series, rows: pl.Series | None = None) -> pl.Series:
     """Keys that are kept must not pin their batch, as a slice or a string in its buffers would."""
-    if column.dtype in (pl.String, pl.Binary):
-        return pl.Series(column.name, column.to_list(), column.dtype)
-    if column.dtype == pl.Struct and not column.has_nulls():
-        return pl.DataFrame([own_copy(field) for field in column.struct.unnest()]).to_struct(
-            column.name
-        )
-    return column[as_rows(np.arange(len(column)))]
+    dtype = column.dtype
+    if isinstance(dtype, pl.Struct) and not column.has_nulls():
+        fields = [own_copy(field, rows) for field in column.struct.unnest()]
+        return pl.DataFrame(fields).to_struct(column.name)
+    taken = column[as_rows(np.arange(len(column))) if rows is None else rows]
+    is_text = isinstance(dtype, pl.String | pl.Binary)
+    return pl.Series(column.name, taken.to_list(), dtype) if is_text else taken

@@ -61,13 +61,11 @@ class Table(Source):
                     row += batch.height
 
     def _checked(self, batch: pl.DataFrame, owner: str, row: int, models: set[str]) -> pl.DataFrame:
-        columns = {column.name: column for column in batch.get_columns()}
-        if changed := [
-            name for name, column in columns.items() if column.dtype != self.schema[name]
-        ]:
-            batch = batch.cast({name: self.schema[name] for name in changed})
+        types = zip(batch.columns, batch.dtypes, strict=True)
+        if changed := {name: self.schema[name] for name, own in types if own != self.schema[name]}:
+            batch = batch.cast(changed)  # type: ignore[arg-type]
         for name in self.columns.labels:
-            if columns[name].null_count():
+            if batch[name].null_count():
                 raise InputError(
                     f"{owner}: column {name!r} is null in row "
                     f"{row + batch[name].is_null().arg_true()[0]:,} (counting from 0). Fill it "
