@@ -51,10 +51,14 @@ def distinct(labels: pl.Series) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """The first row with each label, and for each row which of those has its label."""
     codes = as_integers(labels)
     codes = labels.rank("dense").fill_null(0).to_numpy() if codes is None else codes
-    if len(codes) and (codes[1:] >= codes[:-1]).all():  # In order, they need no sort.
-        starts = np.concatenate([[True], codes[1:] != codes[:-1]])
-        return np.flatnonzero(starts), np.cumsum(starts) - 1
-    return np.unique(codes, return_index=True, return_inverse=True)[1:]
+    if not len(codes) or int(codes.max()) - int(low := codes.min()) >= len(codes):
+        return np.unique(codes, return_index=True, return_inverse=True)[1:]
+    # Codes that lie close together need no sort.
+    codes = codes.astype(np.intp) - low.astype(np.intp)
+    firsts = np.full(codes.max() + 1, len(codes))
+    np.minimum.at(firsts, codes, np.arange(len(codes)))
+    used = firsts < len(codes)
+    return firsts[used], (np.cumsum(used) - 1)[codes]
 
 
 def as_rows(positions: NDArray[Any]) -> pl.Series:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import lru_cache
 from typing import Any, Unpack
 
@@ -17,8 +17,10 @@ from ..engine.lazy import eager_or_deferred
 from ..engine.threads import threaded_map
 from ..errors import InputError, listed
 from ..schema import common_obs_type
-from ..series import counts_up, repeated
+from ..series import as_rows, counts_up, repeated
 from ..sources import DrawsLike, ReadOptions, Request, Source, is_lazy, open_sources
+
+_ROWS_PER_FRAME = 2**17
 
 
 def _shares(weights: Any) -> dict[str, float]:
@@ -112,28 +114,27 @@ def _frames(
     """The picked draws, numbered from 0 and sorted by draw and key."""
     obs, orders = _in_key_order({model: models[model] for model in picks}, key)
     batches = [(model, some) for model in picks for some in models[model].batches(picks[model])]
-    sizes = [len(some) for _, some in batches]
-    # The frames share these labels, which would take more memory than the values.
-    labels = pl.concat([obs] * max(sizes), rechunk=True)
+    starts = np.cumsum([0, *(len(some) for _, some in batches)])
+    # The frames are short, and share these labels, which would take more memory than the values.
+    length = len(obs) * min(max(1, _ROWS_PER_FRAME // len(obs)), int(np.diff(starts).max()))
+    keys = obs[as_rows(np.tile(np.arange(len(obs)), length // len(obs)))]
 
-    @lru_cache(maxsize=1)
-    def name_of(model: str) -> pl.Series:
-        count = max(len(some) for own, some in batches if own == model)
-        return repeated("from_model", model, pl.String(), count * len(obs))
-
-    def frame(number: int) -> pl.DataFrame:
-        model, some = batches[number]
-        draws = np.arange(len(some)) + starts[number]
-        columns = [pl.Series("draw", np.repeat(draws, len(obs)))]
-        columns.append(labels.slice(0, len(some) * len(obs)))
+    def numbers(batch: int) -> pl.DataFrame:
+        model, some = batches[batch]
+        draws = np.arange(starts[batch], starts[batch + 1])
+        columns: dict[str, NDArray[Any]] = {"draw": draws.repeat(len(obs))}
         for name in variables:
             values = models[model].read(name, some)
-            values = values.take(orders[model], axis=1) if model in orders else values
-            columns.append(pl.Series(name, values.ravel()))
-        return pl.DataFrame([*columns, name_of(model).slice(0, len(some) * len(obs))])
+            columns[name] = values.take(orders[model], axis=1) if model in orders else values
+        return pl.DataFrame([pl.Series(name, values.ravel()) for name, values in columns.items()])
 
-    starts = np.cumsum([0, *sizes])
-    return threaded_map(frame, range(len(batches)), most=3)
+    name_of = lru_cache(1)(lambda model: repeated("from_model", model, pl.String(), length))
+    tables = threaded_map(numbers, range(len(batches)), most=3)
+    with closing(tables):
+        for (model, _), table in zip(batches, tables, strict=True):
+            for rows in table.iter_slices(length):
+                rows.insert_column(1, keys.slice(0, rows.height))
+                yield rows.hstack([name_of(model).slice(0, rows.height)])
 
 
 def mix(

@@ -118,7 +118,7 @@ def compare(
         if factor:
             columns["ic"] = factor * pl.col("elpd")
             columns["ic_se"] = abs(factor) * pl.col("se")
-            columns["ic_diff"] = factor * pl.col("elpd_diff") + 0.0
+            columns["ic_diff"] = (factor * pl.col("elpd_diff")).replace(-0.0, 0.0)
         if weights:
             columns["weight"] = pl.lit(model_weights(rows, result, weights, seed))
         return result.with_columns(**columns)

@@ -63,8 +63,9 @@ class ByDraw:
     def batches(self, positions: Positions) -> Iterator[Positions]:
         """Some draws, in amounts to `read` at once."""
         draw_bytes, limits = 8 * sum(map(len, self._keys)), settings()
-        # Fewer than 32 at a time would use little of each cache line, or of each read from disk.
-        room = min(max(32 * draw_bytes, limits.block_bytes), limits.batch_bytes)
+        # Large amounts use more of each cache line, of each read from disk and of each huge page.
+        share = max(len(positions) // limits.workers, 32) * draw_bytes
+        room = min(max(share, limits.block_bytes), limits.batch_bytes)
         step = max(1, room // draw_bytes)
         return (positions[start : start + step] for start in range(0, len(positions), step))
 

@@ -5,7 +5,8 @@ import polars as pl
 
 from ..kernels.jit import Ints, readonly
 from ..kernels.layout import Codes, encode, mix_in
-from ..series import as_rows, is_plain_integer
+from ..schema import PRIVATE
+from ..series import as_rows, is_plain_integer, repeated
 from ..sources.batches import own_copy
 
 
@@ -31,8 +32,11 @@ class Coder:
         self._table = np.zeros(2**17, np.int64)
         self._rows: list[pl.DataFrame] = []
 
-    def encode(self, rows: pl.DataFrame) -> Codes:
+    def encode(self, rows: pl.DataFrame, owner: str | None = None) -> Codes:
+        """An `owner` counts as one more column, PRIVATE, that all these rows share."""
         prints, done = _fingerprints(rows), 0
+        if owner is not None:
+            prints += hash(owner)
         codes, firsts = np.empty(len(prints), np.int32), np.empty(len(prints) + 1, np.int32)
         firsts[0] = 0
         while True:
@@ -42,7 +46,10 @@ class Coder:
             self._grow()
         if firsts[0]:
             new = as_rows(firsts[1 : firsts[0] + 1])
-            self._rows.append(pl.DataFrame([own_copy(c, new) for c in rows.get_columns()]))
+            columns = [own_copy(column, new) for column in rows.get_columns()]
+            if owner is not None:
+                columns.append(repeated(PRIVATE, owner, pl.String(), len(new)))
+            self._rows.append(pl.DataFrame(columns))
         return codes
 
     def _grow(self) -> None:

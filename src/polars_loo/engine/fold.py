@@ -191,6 +191,7 @@ def _task(
         if (twice := loaded.draws.repeated) is not None:
             raise repeated_draw(loaded.model, sample.key, loaded.draws.describe(twice))
         step = max(1, 2 * block_bytes // (8 * len(loaded.draws) * len(loaded.values)))
+        step = loaded.keys.height if rules.any_layout else step
         for start in range(0, loaded.keys.height, step):
             whole = step >= loaded.keys.height
             block = prepared(loaded if whole else _rows(loaded, slice(start, start + step)), rules)

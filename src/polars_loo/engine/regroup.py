@@ -106,9 +106,7 @@ class Regrouper:
                 continue
             if block.keys is not keys or block.model != model:
                 model, keys = block.model, block.keys
-                obs = self._obs.encode(
-                    keys.hstack([repeated(PRIVATE, model, pl.String(), keys.height)])
-                )
+                obs = self._obs.encode(keys, model)
             if block.draws is not ids:
                 ids, draws = block.draws, self._encode_draws(block.draws.ids)
                 self._ordered &= ids.ordered

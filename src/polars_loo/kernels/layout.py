@@ -53,10 +53,13 @@ def _pick_columns(source: NDArray[Any], columns: Ints, out: Floats, offset: int)
     step = 16 if abs(source.strides[0]) > abs(source.strides[1]) else n_rows
     for start in range(0, n_rows, step):
         stop = min(start + step, n_rows)
+        for row in range(stop, min(stop + step, n_rows)):
+            for j in range(min(len(columns), 4)):
+                simd.prefetch(source[row, columns[j] :], 0)
         for j in range(len(columns)):
             column, target = source[start:stop, columns[j]], out[j, offset + start :]
-            for i in range(stop - start):
-                target[i] = column[i]
+            for i in range(len(column)):
+                target[np.uint64(i)] = column[np.uint64(i)]
 
 
 def pick_columns(values: NDArray[Any], columns: Ints, out: Floats, offset: int) -> None:

@@ -81,6 +81,11 @@ class Arrays(Grid):
     def read(self, start: int, stop: int) -> dict[str, NDArray[Any]]:
         return {name: _rows(array, start, stop) for name, array in self.arrays.items()}
 
+    def step(self) -> int:
+        """Of an array that comes by draw, a narrow strip is slow to read."""
+        wide = settings().batch_bytes // (8 * len(self.draws) * len(self.variables))
+        return max(super().step(), min(wide // settings().workers, 64))
+
     def holds(self, values: NDArray[Any]) -> bool:
         return any(np.may_share_memory(values, array) for array in self.arrays.values())
 
