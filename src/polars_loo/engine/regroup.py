@@ -63,11 +63,13 @@ class Regrouper:
 
     def _row_jobs(self, table: Table, advance: Callable[[int], None]) -> Iterator[_Job]:
         columns, counts = table.columns, np.zeros(0, np.int32)
+        previous, obs = None, counts
         for rows in _rebatched(table.batches(), self._batch_rows):
             keys = rows[list(columns.key)]
             if table.model is None:
                 keys = keys.with_columns(rows[str(columns.model)].alias(PRIVATE))
-            obs = self._obs.encode(keys)
+            if not _same_rows(keys, previous):  # A table that comes by draw repeats its keys.
+                previous, obs = keys, self._obs.encode(keys)
             if columns.draw is None:
                 counts = np.pad(counts, (0, self._obs.count - len(counts)))
                 positions = np.empty_like(obs)
@@ -193,6 +195,10 @@ class Regrouper:
                     "the same draws and be labelled alike; arrays count from 0, Stan and R from 1."
                 )
         return present
+
+
+def _same_rows(a: pl.DataFrame, b: pl.DataFrame | None) -> bool:
+    return b is not None and a.head(8).equals(b.head(8)) and a.equals(b)
 
 
 def _rebatched(

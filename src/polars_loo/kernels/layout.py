@@ -110,9 +110,12 @@ def encode(
     the position reached and the count of codes. The position of each new print is appended to
     `firsts`, whose first item counts them.
     """
-    mask, one = np.uint64(len(table) - 1), np.uint64(1)
+    mask, one, last, code = np.uint64(len(table) - 1), np.uint64(1), 0, -1
     for i in range(np.uint64(start), np.uint64(len(prints))):
         word = prints[np.uint64(i)]
+        if word == last and code >= 0:
+            codes[np.uint64(i)] = code
+            continue
         # Keys that count up get neighbouring slots; after a clash, the stride is a true hash.
         slot = np.uint64(2 * word) & mask
         while table[slot] != word or not table[slot + one]:
@@ -126,7 +129,8 @@ def encode(
                 table[slot], table[slot + one] = word, count
                 firsts[0] += 1
                 firsts[firsts[0]] = i
-        codes[np.uint64(i)] = table[slot + one] - 1
+        last, code = word, table[slot + one] - 1
+        codes[np.uint64(i)] = code
     return len(prints), count
 
 
@@ -211,12 +215,22 @@ def place_rectangle(
     rows: Codes, draws: Codes, values: NDArray[Any], out: Floats, seen: NDArray[np.uint8]
 ) -> None:
     """Add a flattened rows × draws rectangle to `out`."""
+    in_a_row = True
+    for j in range(len(draws)):
+        in_a_row &= draws[j] == draws[0] + j
     for i in range(len(rows)):
         soon = rows[min(i + 4, len(rows) - 1)]
         for j in range(0, min(len(draws), 64) + 7, 8):
             simd.prefetch(out[soon], draws[0] + j)
         simd.prefetch(seen[soon], draws[0])
         row, marks, given = out[rows[i]], seen[rows[i]], values[i * len(draws) :]
+        if in_a_row:  # These loops vectorise.
+            row, marks = row[draws[0] :], marks[draws[0] :]
+            for j in range(len(draws)):
+                row[j] += given[j]
+            for j in range(len(draws)):
+                marks[j] += marks[j] < 2
+            continue
         for j in range(len(draws)):
             draw = np.uint32(draws[j])
             row[draw] += given[j]
