@@ -95,6 +95,12 @@ def test_one_draw_is_not_taken_for_a_constant():
     assert plo.loo(TABLE.filter(chain=0, draw=0))["note"].unique().to_list() == ["too few draws"]
 
 
+@pytest.mark.parametrize("count", [2, 20, 21, 25, 26])
+def test_a_tail_that_is_too_short_to_fit_is_put_down_to_few_draws(count):
+    notes = plo.loo(np.random.default_rng(0).normal(size=(1, count, 9)))["note"]
+    assert notes.eq_missing("too few draws").to_list() == [count <= 25] * 9
+
+
 def test_a_misspelt_option_is_not_ignored():
     with pytest.raises(TypeError, match="reff"):
         plo.loo(ARRAY, reff=1)

@@ -71,6 +71,10 @@ def test_baseline_scale_and_no_weights():
         plo.compare(TABLE, baseline="m9")
 
 
+def test_the_baseline_has_no_negative_zero():
+    assert not np.signbit(plo.compare(TABLE, scale="deviance")["ic_diff"]).any()
+
+
 def test_flags():
     close = table_of(np.stack([ELPD[0], ELPD[0] - 0.01, ELPD[0] - 1]))
     assert plo.compare(close)["diag_diff"].to_list() == [None, "|elpd_diff| < 4", None]

@@ -14,6 +14,9 @@ MAX_PENALTY = 0.4
 MAX_MCSE = 0.2
 """Past this, a mean of likelihoods rests on under 25 effective draws, and may be far off."""
 
+_FEW = 25
+"""The tail of so many draws has five values at most, which no Pareto fit accepts."""
+
 FEW_DRAWS, FIT_FAILED, HIGH_K = "too few draws", "tail fit failed", "k_psis > "
 HIGH_PENALTY, HIGH_MCSE = f"p_waic > {MAX_PENALTY}", f"mcse > {MAX_MCSE}"
 # A verdict is a position in this list. The first five are the outcomes of the PSIS kernel.
@@ -34,6 +37,8 @@ def verdict(
     threshold = k_threshold(n_draws) if threshold is None else threshold
     if n_draws == 1:  # One draw looks constant, whatever the likelihood is.
         outcome = np.full_like(outcome, _FIRST_UNRELIABLE)
+    elif n_draws <= _FEW:
+        outcome = np.where(outcome == _NOTES.index(FIT_FAILED), _FIRST_UNRELIABLE, outcome)
     high = (outcome == 0) & (pareto_k > threshold)
     return np.where(high, _FIRST_HIGH_K + round(100 * threshold), outcome).astype(float)
 
@@ -68,8 +73,8 @@ class Unreliable:
         if self._flagged:
             warn(
                 f"{self._flagged:,} of {counted(self._rows, 'estimate')} cannot be trusted "
-                f"({', '.join(map(str, self._causes))}), in model {listed(self._models)}. See "
-                'them with .filter(~pl.col("reliable")); draw more, or repair them with '
-                "plo.moment_match or plo.reloo.",
+                f"({', '.join(map(str, self._causes))}), in model {listed(self._models)}. The "
+                "column `reliable` shows which. Draw more, or repair them with plo.moment_match or "
+                "plo.reloo.",
                 ReliabilityWarning,
             )
