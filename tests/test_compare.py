@@ -72,7 +72,7 @@ def test_baseline_scale_and_no_weights():
 
 
 def test_the_baseline_has_no_negative_zero():
-    assert not np.signbit(plo.compare(TABLE, scale="deviance")["ic_diff"]).any()
+    assert not np.signbit(plo.compare(TABLE, scale="deviance")["ic_diff"].to_numpy()).any()
 
 
 def test_flags():

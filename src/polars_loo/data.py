@@ -151,6 +151,13 @@ class Data:
         return wanted[as_rows(rows)]
 
 
+def data_by_model(rows: pl.DataFrame, what: str) -> dict[str | None, Data]:
+    """Each model's rows; all under None if no column tells the models apart."""
+    if "model" not in rows.columns:
+        return {None: Data(rows, ["obs"], what)}
+    return {part["model"][0]: Data(part, ["obs"], what) for part in rows.partition_by("model")}
+
+
 def _evaluated(table: pl.DataFrame, columns: Sequence[pl.Expr]) -> pl.DataFrame:
     if all(column.meta.is_column() for column in columns):
         return table[[column.meta.output_name() for column in columns]] if columns else table

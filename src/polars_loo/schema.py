@@ -42,6 +42,14 @@ POINTWISE = pl.Schema(
 LOO = "loo"
 
 
+def check_model_count(count: int) -> None:
+    if count > MAX_MODELS:
+        raise InputError(
+            f"There are over {MAX_MODELS:,} models, which is the limit. Check the column that "
+            "names them."
+        )
+
+
 def horizon_of(target: str | None) -> int:
     """How many steps each row of a target predicts."""
     found = re.fullmatch(r"lfo\(.*horizon=(\d+)\)", target or "")

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from typing import Any
 
 import polars as pl
@@ -13,9 +13,8 @@ from ..data import Data, as_frame, key_of
 from ..engine.lazy import deferred
 from ..errors import InputError, check_choice, listed
 from ..schema import DEFAULT_MODEL, POINTWISE, Names, col, names, stack_models
-from ..scratch import Staged
 from ..sources import is_lazy
-from ..sources.batches import in_memory, row_bytes, stream
+from ..sources.batches import in_memory, row_bytes, staged, stream
 from .rows import Rows
 
 _COSTLY = re.compile(r"python|aggregate|join|sort|csv|sample|shuffle", re.IGNORECASE)
@@ -161,7 +160,7 @@ class Input:
         if not _COSTLY.search(re.sub(r'"[^"]*"|SCAN \[.*', "", frame.explain())):
             return frame, _fits_budget(frame)
         # PSIS, or any other real work, must run once.
-        parts = cleanup.enter_context(closing(Staged(stream(frame))))
+        parts = staged(frame, cleanup)
         held = all(isinstance(part, pl.DataFrame) for part in parts)
         return parts.as_frame(frame.collect_schema()), held
 

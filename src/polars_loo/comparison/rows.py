@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ..data import offset_between
 from ..errors import InputError, listed, shown
-from ..schema import MAX_MODELS
+from ..schema import check_model_count
 from ..series import all_distinct, each_model
 
 # Up to so many rows, Polars' streaming engine takes longer to start than to run.
@@ -143,10 +143,7 @@ class Rows:
             self._report_invalid()
         models = totals["model"].to_list()
         self.models = sorted(set(models))
-        if len(self.models) > MAX_MODELS:
-            raise InputError(
-                f"There are over {MAX_MODELS:,} models, which is the limit. Check 'model'."
-            )
+        check_model_count(len(self.models))
         self.first = pl.DataFrame()
         self.first = self.of(self.models[0])
         if not ((matched or self._groups_agree(totals)) and all_distinct(self.first["obs"])):

@@ -23,7 +23,7 @@ _Elpd = Callable[[Sequence[int]], Floats]
 _Take = Callable[..., Floats]
 """`Matrix.take`."""
 # Each range of so many observations has a seed of its own, so that threads change nothing.
-_BOOTSTRAP_STEP = 512
+_BOOTSTRAP_STEP = 2048
 
 
 def _softmax(totals: Floats) -> Floats:

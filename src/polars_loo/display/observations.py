@@ -1,7 +1,7 @@
 """A table with a row per model and observation, read once and then a model at a time."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,11 +11,11 @@ from ..comparison.estimates import APPROXIMATION
 from ..comparison.flags import DIAGNOSTIC_COLUMNS
 from ..comparison.inputs import as_pointwise
 from ..data import Data, as_frame, key_of
+from ..engine.scan import scan
 from ..errors import InputError, check_choice, listed
 from ..schema import Names, col, names
-from ..scratch import Staged
 from ..sources import is_lazy
-from ..sources.batches import stream
+from ..sources.batches import staged
 
 FOR_COMPARING = (
     "elpd",
@@ -116,7 +116,7 @@ def observations(
             selected[alias] = column
     frame = frame.select(column.alias(name) for name, column in selected.items())
     with ExitStack() as cleanup:
-        pieces = _staged_parts(frame, cleanup) if is_lazy(table) else [frame]
+        pieces = staged(frame, cleanup) if is_lazy(table) else [frame]
         parts = [_located(piece.lazy()) for piece in pieces]
         models = list(dict.fromkeys(model for part in parts for model in part.spans))
         check_models(pl.Series(models, dtype=pl.String), verb)
@@ -156,13 +156,10 @@ def rereadable(table: Any) -> Any:
     return as_frame(table) if hasattr(table, "__arrow_c_stream__") else table
 
 
-def staged(frame: pl.LazyFrame, cleanup: ExitStack) -> pl.LazyFrame:
-    """Computed now, and kept in memory or in the spill folder until `cleanup` closes."""
-    return _staged_parts(frame, cleanup).as_frame(frame.collect_schema())
-
-
-def _staged_parts(frame: pl.LazyFrame, cleanup: ExitStack) -> Staged:
-    return cleanup.enter_context(closing(Staged(stream(frame))))
+def staged_parameters(posterior: Any, cleanup: ExitStack) -> pl.LazyFrame:
+    """A long table of parameters that is read once, and lasts until `cleanup` closes."""
+    frame = scan(posterior, kind="parameters")
+    return staged(frame, cleanup).as_frame(frame.collect_schema())
 
 
 def check_models(models: pl.Series, verb: str) -> None:

@@ -9,13 +9,12 @@ import polars as pl
 from ..checks.calibration import calibration as calibration_test
 from ..checks.convergence import convergence as convergence_table
 from ..comparison.inputs import as_pointwise
-from ..engine.scan import scan
 from ..errors import counted
 from ..schema import POINTWISE
 from . import plot
 from .cells import text_of
 from .markup import Column
-from .observations import FOR_COMPARING, Observations, observations, staged
+from .observations import FOR_COMPARING, Observations, observations, staged_parameters
 from .tables import rounded
 
 _MOST_ROWS, _MOST_PANELS, _MOST_CHECKED, _MOST_PARAMETERS = 60, 24, 6, 12
@@ -120,7 +119,7 @@ def _has_intervals(table: Observations, models: Sequence[str]) -> bool:
 def convergence(posterior: Any) -> Convergence:
     with ExitStack() as cleanup:
         # A stream can be read only once, and the traces need the draws again.
-        return _convergence(staged(scan(posterior, kind="parameters"), cleanup))
+        return _convergence(staged_parameters(posterior, cleanup))
 
 
 def _convergence(draws: pl.LazyFrame) -> Convergence:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ..config import settings
 from ..errors import InputError
 from ..progress import progress
-from ..schema import MAX_MODELS, obs_of
+from ..schema import check_model_count, obs_of
 from ..series import all_distinct, stacked
 from ..sources import Block, BlockSource, Loader, Source, Table
 from .faults import (
@@ -63,10 +63,7 @@ class Ledger:
         first = self.samples.setdefault(sample.model, sample)
         if not (rules.ragged or first.draws.same_as(sample.draws)):
             raise different_draws(first, sample)
-        if len(self.samples) > MAX_MODELS:
-            raise InputError(
-                f"There are over {MAX_MODELS:,} models, which is the limit. Check model=."
-            )
+        check_model_count(len(self.samples))
 
 
 def fold(

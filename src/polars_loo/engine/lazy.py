@@ -69,6 +69,13 @@ def _interruptible(
             pool.submit(context.run, getattr(frames, "close", lambda: None))
 
 
+def excludes_model(predicate: pl.Expr | None, model: str | None) -> bool:
+    """Whether a predicate keeps no row of a model. None stands for several, and may be kept."""
+    if model is None or (condition := conditions_on(predicate, {"model"})) is None:
+        return False
+    return pl.DataFrame({"model": [model]}).filter(condition).is_empty()
+
+
 def conditions_on(predicate: pl.Expr | None, columns: set[str]) -> pl.Expr | None:
     """The part of a predicate that needs only these columns, and that every kept row meets."""
     if predicate is None:

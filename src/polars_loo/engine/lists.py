@@ -62,7 +62,7 @@ def score_lists(
 def _equal_rows(sizes: NDArray[np.int64]) -> Iterator[NDArray[np.intp]]:
     order = np.argsort(sizes, kind="stable")
     for rows in np.split(order, np.flatnonzero(np.diff(sizes[order])) + 1):
-        step = max(1, settings().block_bytes // (8 * int(sizes[rows[0]])))
+        step = max(1, 2 * settings().block_bytes // (8 * int(sizes[rows[0]])))
         yield from (rows[start : start + step] for start in range(0, len(rows), step))
 
 

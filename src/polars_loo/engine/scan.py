@@ -2,20 +2,20 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from functools import cache, partial
+from functools import cache
 from operator import call
 from typing import Unpack
 
 import numpy as np
 import polars as pl
 
-from ..data import Data, as_key_type
+from ..data import as_key_type, data_by_model
 from ..errors import InputError
 from ..schema import col, common_obs_type, key_columns, obs_of
 from ..sources import Block, BlockSource, DrawsLike, Grid, ReadOptions, Source, Table
 from ..sources.columns import unknown_columns
 from ..sources.kinds import Kind, open_variable
-from .lazy import conditions_on, deferred
+from .lazy import deferred, excludes_model
 from .threads import threaded_map
 
 # A row takes several times the room of its value, so a block is cut into frames.
@@ -50,7 +50,7 @@ class Shared:
 
     def describer(self, source: Source) -> Describer:
         """For one pass over a source, on one thread."""
-        responses = cache(partial(_responses, source))
+        responses = cache(lambda: data_by_model(source.lookup(["y"]), source.label))
 
         def describe(model: str, keys: pl.DataFrame) -> pl.DataFrame:
             rows = self._key_columns(obs := obs_of(keys))
@@ -63,15 +63,6 @@ class Shared:
             return rows.with_columns(y.cast(self._y["y"]))
 
         return describe
-
-
-def _responses(source: Source) -> dict[str | None, Data]:
-    """By model, or under None if the source has just one."""
-    rows = source.lookup(["y"])
-    if "model" not in rows.columns:
-        return {None: Data(rows, ["obs"], source.label)}
-    parts = rows.partition_by("model", as_dict=True).items()
-    return {str(model): Data(part, ["obs"], source.label) for (model,), part in parts}
 
 
 def _label_types(source: Source) -> dict[str, pl.DataType]:
@@ -184,10 +175,8 @@ def scan(
     schema = _schema(sources, shared)
 
     def produce(predicate: pl.Expr | None) -> Iterator[pl.DataFrame]:
-        on_model = conditions_on(predicate, {"model"})
         for member in sources:
-            named = pl.DataFrame({"model": [member.model]})
-            if member.model is None or on_model is None or named.filter(on_model).height:
+            if not excludes_model(predicate, member.model):
                 yield from (_as(schema, rows, member) for rows in _rows(member, shared))
 
     return deferred("scan", schema, produce)

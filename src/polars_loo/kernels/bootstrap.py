@@ -1,11 +1,26 @@
-"""The Bayesian bootstrap behind pseudo-BMA+. Plain NumPy, like stacking."""
+"""The Bayesian bootstrap behind pseudo-BMA+. Plain NumPy, like stacking.
+
+Drawing a weight costs far more than using it. So each observation takes its weights from one
+shuffled table of exponential quantiles, starting at a random place of its own.
+"""
+
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
 
 DRAWS = 1000
-_COLUMNS = 128  # So many observations' weights stay in the CPU's cache.
-_DRAWS_AT_ONCE = 50  # In larger products, BLAS's threads would compete with ours.
+_QUANTILES = 2**16
+_COLUMNS = 64  # So many observations' weights stay in the CPU's cache.
+_DRAWS_AT_ONCE = 100  # In larger products, BLAS's threads would compete with ours.
+
+
+@cache
+def _windows() -> NDArray[np.float32]:
+    """Every run of DRAWS values in the table, which is taken as a ring."""
+    levels = (np.random.default_rng(0).permutation(_QUANTILES) + 0.5) / _QUANTILES
+    ring = np.resize(-np.log(levels), _QUANTILES + DRAWS - 1).astype(np.float32)
+    return np.lib.stride_tricks.sliding_window_view(ring, DRAWS)
 
 
 def bootstrap_sums(
@@ -13,20 +28,15 @@ def bootstrap_sums(
 ) -> NDArray[np.float64]:
     """Per draw of exponential weights: each model's weighted elpd, and last the weights' sum.
 
-    Only differences between models matter. Those are summed, a few at a time, in single
+    Only differences between models matter. Those are summed, a few thousand at a time, in single
     precision, whose error is far below that of the bootstrap.
     """
     rows = np.ones((len(elpd) + 1, elpd.shape[1]), np.float32)
     rows[:-1] = np.maximum(elpd - elpd.max(axis=0), -1e30)
-    generator = np.random.SFC64(seed)
-    sums = np.zeros((DRAWS // _DRAWS_AT_ONCE, len(rows), _DRAWS_AT_ONCE))
+    places = np.random.default_rng(seed).choice(_QUANTILES, rows.shape[1], replace=False)
+    sums = np.zeros((DRAWS // _DRAWS_AT_ONCE, len(rows), _DRAWS_AT_ONCE), np.float32)
     for start in range(0, rows.shape[1], _COLUMNS):
-        some = rows[:, start : start + _COLUMNS]
-        bits = generator.random_raw(some.shape[1] * DRAWS // 2).view(np.uint32)
-        bits >>= 8
-        bits |= 1
-        uniforms = bits.view(np.int32).astype(np.float32)
-        uniforms *= 2.0**-24
-        logs = np.log(uniforms, out=uniforms).reshape(-1, some.shape[1], _DRAWS_AT_ONCE)
-        sums -= some @ logs
-    return np.hstack(list(sums))
+        some = slice(start, start + _COLUMNS)
+        weights = _windows()[places[some]].reshape(-1, len(sums), _DRAWS_AT_ONCE)
+        sums += rows[:, some] @ weights.swapaxes(0, 1)
+    return np.hstack(list(sums), dtype=np.float64)

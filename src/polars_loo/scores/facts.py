@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from ..data import Data
+from ..data import Data, data_by_model
 from ..errors import InputError, listed
 from ..schema import col, key_columns
 from ..series import each_model
@@ -79,10 +79,7 @@ class Facts:
             if read
             else pl.DataFrame(schema={**self.source.extras, "obs": pl.Null})
         )
-        parts = (
-            rows.partition_by("model", as_dict=True) if "model" in rows.columns else {(None,): rows}
-        )
-        return {model: Data(part, ["obs"], self.source.label) for (model,), part in parts.items()}
+        return data_by_model(rows, self.source.label)
 
     def column(
         self, table: pl.DataFrame, wanted: str | pl.Expr, option: str, *, own_first: bool = False

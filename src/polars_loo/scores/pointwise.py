@@ -10,7 +10,7 @@ from typing import Any, Self
 import polars as pl
 
 from ..engine.fold import Ledger
-from ..engine.lazy import conditions_on, deferred
+from ..engine.lazy import conditions_on, deferred, excludes_model
 from ..engine.statistic import Scored, Statistic, empty_table, score
 from ..schema import LOO, POINTWISE, key_columns, stack_models
 from ..series import repeated
@@ -66,15 +66,9 @@ class Job:
 
     def restricted(self, predicate: pl.Expr | None) -> Self | None:
         """The job less what a predicate excludes; None if that is all of it."""
-        columns = self.skippable()
-        if self.source.model is not None:
-            on_model = conditions_on(predicate, {"model"})
-            if (
-                on_model is not None
-                and pl.DataFrame({"model": [self.source.model]}).filter(on_model).is_empty()
-            ):
-                return None
-            columns -= {"model"}
+        if excludes_model(predicate, self.source.model):
+            return None
+        columns = self.skippable() - (set() if self.source.model is None else {"model"})
         # A lazy result may be collected several times at once, so each run has its own source.
         source, condition = self.source.replace(), conditions_on(predicate, columns)
         job = copy.copy(self)

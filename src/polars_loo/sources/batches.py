@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from itertools import count
 from typing import Any
 
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from ..config import settings
 from ..errors import unreadable
+from ..scratch import Staged
 from ..series import as_rows
 
 _HELD = re.compile(r"(\s*simple π[^\n]*\n)*\s*DF \[[^\n]*\s*")
@@ -37,6 +38,11 @@ def is_plain_scan(frame: pl.LazyFrame) -> bool:
 
 def stream(frame: pl.LazyFrame, rows: int | None = None) -> Iterator[pl.DataFrame]:
     yield from frame.collect_batches(chunk_size=rows, lazy=True)
+
+
+def staged(frame: pl.LazyFrame, cleanup: ExitStack) -> Staged:
+    """Computed now, and kept in memory or in the spill folder until `cleanup` closes."""
+    return cleanup.enter_context(closing(Staged(stream(frame))))
 
 
 def in_memory(frame: pl.DataFrame | pl.LazyFrame) -> bool:

@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 import polars as pl
 
-from ...engine.scan import scan
 from ...errors import InputError, counted, listed
 from ...schema import Names, names
 from ...sources import DrawsLike
-from ..observations import check_models, choose, staged
+from ..observations import check_models, choose, staged_parameters
 
 
 class Chosen(NamedTuple):
@@ -26,7 +25,7 @@ def parameter_draws(
 ) -> Chosen:
     """Without `parameters`, the first few: `most` in all, counting each model's separately."""
     with ExitStack() as cleanup:
-        frame = staged(scan(posterior, kind="parameters"), cleanup)
+        frame = staged_parameters(posterior, cleanup)
         frame = frame.with_columns(pl.col("parameter").cast(pl.String))
         pairs = frame.select("model", "parameter").unique(maintain_order=True).collect()
         check_models(pairs["model"], verb)
