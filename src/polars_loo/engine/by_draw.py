@@ -65,7 +65,9 @@ class ByDraw:
         draw_bytes, limits = 8 * sum(map(len, self._keys)), settings()
         # Large amounts use more of each cache line, of each read from disk and of each huge page.
         share = max(len(positions) // limits.workers, 32) * draw_bytes
-        room = min(max(share, limits.block_bytes), limits.batch_bytes)
+        # What is read back from the shelf is held twice, and on top of the shelf's own memory.
+        most = limits.batch_bytes // (4 if any(isinstance(t, _Shelved) for t in self._tiles) else 1)
+        room = min(max(share, limits.block_bytes), most)
         step = max(1, room // draw_bytes)
         return (positions[start : start + step] for start in range(0, len(positions), step))
 

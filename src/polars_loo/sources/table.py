@@ -109,11 +109,7 @@ class Table(Source):
         for number, part in enumerate(self._parts()):
             with naming(part.path) if part.path else nullcontext():
                 rows = part.frame.lazy().select(columns)
-                batches = (
-                    [batch.unique() for batch in read_batches(rows)]
-                    if part.read
-                    else [rows.unique().collect()]
-                )
+                batches = [_unique(some) for some in (read_batches(rows) if part.read else [rows])]
             found += [
                 rows.with_columns(pl.lit(number).alias(PRIVATE)) if per_part else rows
                 for rows in batches
@@ -219,6 +215,12 @@ class Table(Source):
             ranges = (_between(keys, start, step) for start in range(0, len(keys), step))
             shares += (self._where(pl.all_horizontal(inside, *own)) for inside in ranges)
         return shares
+
+
+def _unique(rows: pl.DataFrame | pl.LazyFrame) -> pl.DataFrame:
+    """Most rows repeat the one before, which is quicker to see than to hash them."""
+    changed = pl.any_horizontal(pl.all().ne_missing(pl.all().shift()))
+    return rows.lazy().filter(changed).unique().collect()
 
 
 def _between(ascending: pl.Series, start: int, length: int) -> pl.Expr:
