@@ -17,10 +17,10 @@ from ..engine.lazy import eager_or_deferred
 from ..engine.threads import threaded_map
 from ..errors import InputError, listed
 from ..schema import common_obs_type
-from ..series import as_rows, counts_up, repeated
+from ..series import as_rows, counts_up, repeated, stacked
 from ..sources import DrawsLike, ReadOptions, Request, Source, is_lazy, open_sources
 
-_ROWS_PER_FRAME = 2**17
+_ROWS_PER_CHUNK = 2**17
 
 
 def _shares(weights: Any) -> dict[str, float]:
@@ -115,26 +115,27 @@ def _frames(
     obs, orders = _in_key_order({model: models[model] for model in picks}, key)
     batches = [(model, some) for model in picks for some in models[model].batches(picks[model])]
     starts = np.cumsum([0, *(len(some) for _, some in batches)])
-    # The frames are short, and share these labels, which would take more memory than the values.
-    length = len(obs) * min(max(1, _ROWS_PER_FRAME // len(obs)), int(np.diff(starts).max()))
+    # The chunks are short, and share these labels, which would take more memory than the values.
+    length = len(obs) * min(max(1, _ROWS_PER_CHUNK // len(obs)), int(np.diff(starts).max()))
     keys = obs[as_rows(np.tile(np.arange(len(obs)), length // len(obs)))]
 
     def numbers(batch: int) -> pl.DataFrame:
         model, some = batches[batch]
-        draws = np.arange(starts[batch], starts[batch + 1])
-        columns: dict[str, NDArray[Any]] = {"draw": draws.repeat(len(obs))}
+        draws = np.arange(starts[batch], starts[batch + 1])[:, None]
+        columns: dict[str, NDArray[Any]] = {"draw": np.broadcast_to(draws, (len(some), len(obs)))}
         for name in variables:
             values = models[model].read(name, some)
             columns[name] = values.take(orders[model], axis=1) if model in orders else values
         return pl.DataFrame([pl.Series(name, values.ravel()) for name, values in columns.items()])
 
+    def labelled(rows: pl.DataFrame, model: str) -> pl.DataFrame:
+        rows.insert_column(1, keys.slice(0, rows.height))
+        return rows.hstack([name_of(model).slice(0, rows.height)])
+
     name_of = lru_cache(1)(lambda model: repeated("from_model", model, pl.String(), length))
-    tables = threaded_map(numbers, range(len(batches)), most=3)
-    with closing(tables):
+    with closing(threaded_map(numbers, range(len(batches)), most=3)) as tables:
         for (model, _), table in zip(batches, tables, strict=True):
-            for rows in table.iter_slices(length):
-                rows.insert_column(1, keys.slice(0, rows.height))
-                yield rows.hstack([name_of(model).slice(0, rows.height)])
+            yield stacked([labelled(rows, model) for rows in table.iter_slices(length)])
 
 
 def mix(

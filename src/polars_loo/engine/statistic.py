@@ -4,6 +4,8 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future, wait
 from contextlib import closing
 from dataclasses import dataclass, field
+from itertools import groupby
+from operator import attrgetter
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -16,7 +18,7 @@ from ..errors import InputError
 from ..interrupts import check_wanted
 from ..progress import progress
 from ..schema import obs_of, obs_type
-from ..series import as_rows, counts_up, no_rows, stacked
+from ..series import counts_up, no_rows, repeated, stacked
 from ..sources import Block, Source
 from .fold import Done, Ledger, Rules, fold
 from .threads import check_executor, worker_settings
@@ -107,11 +109,12 @@ def _score(source: Source, statistic: Statistic) -> Scored:
                 sums[part.model] = part.result.pop("per_draw") + sums.get(part.model, 0)
         if not done:
             return empty_table(source, statistic)
-        parts = np.repeat(np.arange(len(done)), [part.keys.height for part in done])
-        model = pl.Series("model", [part.model for part in done], pl.String)[as_rows(parts)]
+        model = pl.Series("model", [], pl.String)
+        for name, own in groupby(done, attrgetter("model")):
+            model.append(repeated("model", name, pl.String(), sum(p.keys.height for p in own)))
         obs = obs_of(stacked([part.keys for part in done])).rechunk()
         numbers = as_table([part.result for part in done], statistic)
-        table = pl.DataFrame([model, obs, *numbers.get_columns()])
+        table = pl.DataFrame([model.rechunk(), obs, *numbers.get_columns()])
         in_order = source.keeps_order or _in_order(done, obs)
         return table if in_order else table.sort("model", "obs")
 

@@ -57,9 +57,9 @@ def _pick_columns(source: NDArray[Any], columns: Ints, out: Floats, offset: int)
             for j in range(min(len(columns), 4)):
                 simd.prefetch(source[row, columns[j] :], 0)
         for j in range(len(columns)):
-            column, target = source[start:stop, columns[j]], out[j, offset + start :]
-            for i in range(len(column)):
-                target[np.uint64(i)] = column[np.uint64(i)]
+            column = np.uint64(columns[j])
+            for i in range(start, stop):
+                out[np.uint64(j), np.uint64(offset + i)] = source[np.uint64(i), column]
 
 
 def pick_columns(values: NDArray[Any], columns: Ints, out: Floats, offset: int) -> None:
