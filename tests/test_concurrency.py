@@ -75,6 +75,8 @@ UNSETTLED = DATA.lazy().map_batches(lambda rows: shuffled(rows, seed=None))
         lambda: plo.kfold(GROUPED, folds="g"),
         lambda: plo.criteria(GROUPED),
         lambda: plo.ppc(GROUPED, pl.col("y").max(), by="g").sort("model", "g"),
+        lambda: plo.mix(TABLE, {"a": 0.5, "b": 0.5}),
+        lambda: plo.mix(GROUPED.lazy(), {"a": 0.5, "b": 0.5}).collect(),
     ],
 )
 def test_threads_change_no_result(call, restless_threads):

@@ -94,9 +94,8 @@ def _check(
         list(threaded_map(lambda some: evaluate(some if in_order else some[:, order]), chunks)),
         axis=1,
     )
-    labels = table.select("obs", *map(col, set(by) - {"obs"}))[
-        np.flatnonzero(np.diff(group, prepend=-1))
-    ]
+    firsts = np.flatnonzero(np.diff(group, prepend=-1))
+    labels = table.select("obs", *map(col, set(by) - {"obs"}))[firsts]
     return pl.concat(
         labels.with_columns(
             model=pl.lit(model),

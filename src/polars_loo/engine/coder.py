@@ -14,10 +14,11 @@ def _fingerprints(rows: pl.DataFrame) -> Ints:
     """One word per row. Should two keys ever share one, their draws clash and are reported."""
     words = np.empty(rows.height, np.int64)
     for number, column in enumerate(rows.get_columns()):
-        exact, start = is_plain_integer(column), 0
-        column = (
-            column.hash() if not exact else column.fill_null(0) if column.has_nulls() else column
-        )
+        if not is_plain_integer(column):
+            column = column.hash()
+        elif column.has_nulls():
+            column = column.fill_null(0)
+        start = 0
         for chunk in column.get_chunks():
             mix_in(words[start:], readonly(chunk.to_numpy()), number == 0)
             start += len(chunk)

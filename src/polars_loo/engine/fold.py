@@ -43,7 +43,7 @@ class Rules:
     marks: str | None = None
     """A column in which the work itself gives NaN for rows that are not finite, saving a pass."""
     any_layout: bool = False
-    """Leave Float32 and Float64 values as they lie in memory."""
+    """Leave blocks as large as they come, and floats as they lie in memory."""
 
 
 class Done(NamedTuple, Generic[T]):
@@ -187,13 +187,18 @@ def _task(
         sample = Sample(loaded.model, loaded.keys, loaded.draws.in_order[0])
         if (twice := loaded.draws.repeated) is not None:
             raise repeated_draw(loaded.model, sample.key, loaded.draws.describe(twice))
-        step = max(1, 2 * block_bytes // (8 * len(loaded.draws) * len(loaded.values)))
-        step = loaded.keys.height if rules.any_layout else step
-        for start in range(0, loaded.keys.height, step):
-            whole = step >= loaded.keys.height
-            block = prepared(loaded if whole else _rows(loaded, slice(start, start + step)), rules)
+        for part in [loaded] if rules.any_layout else _parts(loaded, 2 * block_bytes):
+            block = prepared(part, rules)
             outcomes.append(_Outcome(sample, block.keys, *screened(block, work, rules)))
     return outcomes
+
+
+def _parts(block: Block, most_bytes: int) -> list[Block]:
+    count = block.keys.height
+    step = max(1, most_bytes // (8 * len(block.draws) * len(block.values)))
+    if step >= count:
+        return [block]
+    return [_rows(block, slice(start, start + step)) for start in range(0, count, step)]
 
 
 def _rows(block: Block, rows: slice | NDArray[np.intp]) -> Block:

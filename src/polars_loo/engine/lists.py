@@ -103,9 +103,8 @@ def _score_rows(
                 "observations apart, `model` included."
             )
         block = Block("", pl.DataFrame({"obs": rows[members]}), draws, {"log_lik": array})
-        faults, done = screened(
-            prepared(block, statistic.rules), statistic.compute, statistic.rules
-        )
+        block = prepared(block, statistic.rules)
+        faults, done = screened(block, statistic.compute, statistic.rules)
         for fault in faults:
             raise InputError(
                 f"Column {values.name!r} is {fault.kind} in {fault.first_draw} of a group. "

@@ -73,9 +73,8 @@ def _at_mean(given: Any, rows: pl.DataFrame, facts: Facts) -> pl.Series | None:
                 "The table in log_lik_at_mean= needs a column 'log_lik'; it has "
                 f"{listed(given.columns)}."
             )
-        values = Data(given, facts.source.key.names(), "log_lik_at_mean=").rows_for(rows["obs"])[
-            name
-        ]
+        known = Data(given, facts.source.key.names(), "log_lik_at_mean=")
+        values = known.rows_for(rows["obs"])[name]
     else:
         values = pl.Series(np.asarray(given, float).ravel())
     if len(values) != rows.height or not values.cast(pl.Float64).is_finite().fill_null(False).all():

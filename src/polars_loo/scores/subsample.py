@@ -50,13 +50,11 @@ class _SampleJob(Job):
         if isinstance(given, str | pl.Expr):
             return self.facts.column(rows, given, "approximation=")
         if isinstance(given, pl.DataFrame) and "elpd" in given.columns:
-            return Data(given, self.source.key.names(), "approximation=").rows_for(rows["obs"])[
-                "elpd"
-            ]
-        (source,) = open_sources({model: given}, self._request)
-        return Data(self._lpd(source, executor), ["obs"], "approximation=").rows_for(rows["obs"])[
-            APPROXIMATION
-        ]
+            table, key, column = given, self.source.key.names(), "elpd"
+        else:
+            (source,) = open_sources({model: given}, self._request)
+            table, key, column = self._lpd(source, executor), ["obs"], APPROXIMATION
+        return Data(table, key, "approximation=").rows_for(rows["obs"])[column]
 
     def planned(self, statistic: Statistic, executor: Executor | None) -> tuple[Source, Statistic]:
         source = self.source
