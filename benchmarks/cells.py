@@ -137,6 +137,7 @@ def awkward(grid):
         array = regression(4000, 2000, kind=kind)[0]
         array = array.astype(np.float32 if kind == "Float32" else float)
         peers, table = grid.theirs("loo", array), long_table(array)
+        plo.loo(array)  # Float32 has a kernel of its own to compile.
         calls = {"DataFrame": partial(plo.loo, table), "array": partial(plo.loo, array)}
         grid.add(
             "loo",

@@ -6,10 +6,11 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from pathlib import Path
 
 import numpy as np
-from common import PEERS, best_time, duration, print_table, verdict
+from common import PEERS, duration, print_table, verdict
 
 import polars_loo as plo
 
@@ -27,24 +28,25 @@ def process(*command, **environment):
     )
 
 
+def best_in_turns(calls, rounds=15):
+    """Taking turns, all meet the same slow spells of the machine."""
+    times = [[timeit.timeit(call, number=1) for call in calls] for _ in range(rounds)]
+    return np.min(times, axis=0).tolist()
+
+
 def main(folder):
     compileall.compile_dir(Path(plo.__file__).parent, quiet=1)
     for (model,), rows in plo.example("eight_schools").group_by("model"):
         rows.drop("model").write_parquet(folder / f"{model}.parquet")
         np.save(folder / model, rows["log_lik"].to_numpy().reshape(8, 4, 1000).transpose(1, 2, 0))
     command = Path(sys.executable).with_name("polars-loo"), "compare", *folder.glob("*.parquet")
-    polars, ours = (
-        best_time(process(sys.executable, "-c", f"import {name}"))[0]
-        for name in ("polars", "polars_loo")
-    )
+    imports = [process(sys.executable, "-c", f"import {name}") for name in ("polars", "polars_loo")]
     cache = {"NUMBA_CACHE_DIR": str(folder / "cache")}
     start = time.perf_counter()
     assert "compiling" in process(*command, **cache)().stderr
     first = time.perf_counter() - start
-    warm = best_time(process(*command, **cache), seconds=6)[0]
-    theirs = best_time(process(PEERS["ArviZ 1"][0], "-c", ARVIZ, *folder.glob("*.npy")), seconds=6)[
-        0
-    ]
+    script = process(PEERS["ArviZ 1"][0], "-c", ARVIZ, *folder.glob("*.npy"))
+    polars, ours, warm, theirs = best_in_turns([*imports, process(*command, **cache), script])
     print_table(
         ["Process", "Time", "Against", "Target"],
         [
