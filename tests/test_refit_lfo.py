@@ -62,6 +62,17 @@ def test_standard_errors_allow_for_overlapping_rows():
     assert gaps["se"].mean() == pytest.approx(totals.filter(model="1")["se"].mean())
 
 
+def test_bootstrap_weights_allow_for_overlapping_rows():
+    """The bootstrap's totals are near normal, with the standard error that `compare` gives."""
+    gaps = np.random.default_rng(0).normal(size=400)
+    elpd = np.concatenate([np.zeros(400), gaps - gaps.mean() - 0.06])
+    table = pl.DataFrame({"model": np.repeat(["a", "b"], 400), "obs": [*range(400)] * 2})
+    table = table.with_columns(elpd=elpd, target=pl.lit("lfo(history=9, horizon=9)"))
+    worse = plo.compare(table, weights="pseudo_bma_plus").row(1, named=True)
+    totals = np.random.default_rng(1).normal(worse["elpd_diff"], worse["se_diff"], 100_000)
+    assert worse["weight"] == pytest.approx((0.5 + 0.5 * np.tanh(totals / 2)).mean(), abs=0.04)
+
+
 def test_every_step_can_have_its_own_fit(model):
     with ThreadPoolExecutor(2) as pool:
         table = plo.lfo(model.refit, model.data, history=50, k_threshold=-np.inf, executor=pool)

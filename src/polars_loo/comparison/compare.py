@@ -14,7 +14,7 @@ from .estimates import (
     approximation,
     in_sample,
     model_totals,
-    overlap,
+    overlap_of,
     p_worse,
     scale_factor,
     subsample_total,
@@ -152,6 +152,6 @@ def differences(rows: Rows, baseline: str | None, **more: pl.Expr) -> tuple[pl.D
         diff, se = total(difference())
         paired = pairs.totals(elpd_diff=diff, se_diff=se)
     result = rows.join(ranking, paired)
-    if "target" in rows.columns and (factor := overlap(rows.first["target"][0])) > 1:
+    if (factor := overlap_of(rows)) > 1:
         result = result.with_columns(pl.col("se", "se_diff") * factor)
     return result.hstack([p_worse(result["elpd_diff"], result["se_diff"])]), pairs

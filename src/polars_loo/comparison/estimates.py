@@ -7,7 +7,7 @@ import polars as pl
 
 from ..errors import check_choice
 from ..schema import horizon_of
-from .rows import strict_sum
+from .rows import Rows, strict_sum
 
 APPROXIMATION = "elpd_approx"
 """The column that marks a subsampled table. Rows outside the sample have the method below."""
@@ -44,6 +44,11 @@ def overlap(target: str | None) -> float:
     Sums of h steps, each one step after the last, have covariances that add up to h variances.
     """
     return math.sqrt(horizon_of(target))
+
+
+def overlap_of(rows: Rows) -> float:
+    """The same for models that are compared, and so have one target."""
+    return overlap(rows.first["target"][0] if "target" in rows.columns else None)
 
 
 def subsample_total(

@@ -12,7 +12,7 @@ from ..errors import ComparisonWarning, check_choice, warn
 from ..kernels.bootstrap import bootstrap_sums
 from ..kernels.stacking import Floats, stack
 from ..schema import Names
-from .estimates import APPROXIMATION, model_totals
+from .estimates import APPROXIMATION, model_totals, overlap_of
 from .inputs import Input
 from .matrix import Matrix
 from .pairs import check_comparable, ranked
@@ -43,7 +43,9 @@ def _stacking(elpd: _Elpd, totals: Floats) -> Floats:
     return found
 
 
-def _bootstrapped(take: _Take, columns: slice, totals: Floats, seed: int | None) -> Floats:
+def _bootstrapped(
+    take: _Take, columns: slice, totals: Floats, widening: float, seed: int | None
+) -> Floats:
     """The mean pseudo-BMA weights over Dirichlet weightings that all models share."""
     possible = np.flatnonzero(np.isfinite(totals)).tolist()
     if not possible:
@@ -58,7 +60,8 @@ def _bootstrapped(take: _Take, columns: slice, totals: Floats, seed: int | None)
     seeds = np.random.SeedSequence(seed).spawn(len(starts))
     *sums, mass = reduce(np.add, threaded_map(share, zip(starts, seeds, strict=True)))
     found, n_obs = np.zeros(len(totals)), columns.stop - columns.start
-    found[possible] = _softmax(np.array(sums) * n_obs / mass).mean(axis=1)
+    centre, resampled = totals[possible, None], np.array(sums) * n_obs / mass
+    found[possible] = _softmax(widening * resampled + (1 - widening) * centre).mean(axis=1)
     return found
 
 
@@ -93,7 +96,7 @@ def model_weights(
             if method == "stacking":
                 found.append(_stacking(partial(take, columns=columns), own))
             else:
-                found.append(_bootstrapped(take, columns, own, seed))
+                found.append(_bootstrapped(take, columns, own, overlap_of(rows), seed))
     return pl.Series("weight", np.array(found)[group, position].ravel())
 
 
