@@ -204,6 +204,24 @@ def test_text_keys_stay_distinct(keys, tmp_path):
     assert_same(plo.loo(saved(tmp_path, table.write_csv())), plo.loo(table))
 
 
+@pytest.mark.parametrize("separator", [",", ";", "\t"])
+@pytest.mark.parametrize("keys", [["a", "#2", "c", "#4", "e"], ["#1", "#2", "#3", "#4", "#5"]])
+def test_a_key_that_starts_like_a_comment_keeps_its_rows(keys, separator, tmp_path):
+    table = long_table(ARRAY).select(
+        pl.col("obs").replace_strict(dict(enumerate(keys))), pl.exclude("obs"), remark=None
+    )
+    text = table.write_csv(separator=separator, decimal_comma=separator == ";")
+    comments = f"#checked{separator}by hand\n# seed{separator}12\n\n"
+    assert_same(plo.loo(saved(tmp_path, text + comments)), plo.loo(table))
+    data = pl.DataFrame({"obs": keys, "y": range(5), "x": [1, None, 3, None, 5]})
+    assert read_table(saved(tmp_path, data.write_csv(separator=separator) + comments)).equals(data)
+
+
+def test_a_line_that_may_be_a_comment_or_a_row_is_named(tmp_path):
+    with pytest.raises(plo.InputError, match="line 302 has 2 fields"):
+        plo.loo(saved(tmp_path, long_table(ARRAY).write_csv() + "#12,3\n"))
+
+
 def test_a_key_turns_out_to_be_text_late_in_the_file(tmp_path):
     rows = [f"{key},{draw},-1.{draw}" for key in [*range(3000), "007"] for draw in range(2)]
     read = plo.scan(saved(tmp_path, "\n".join(["obs,draw,log_lik", *rows]))).collect()

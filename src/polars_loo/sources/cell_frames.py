@@ -11,7 +11,7 @@ import polars as pl
 from ..config import settings
 from ..errors import InputError
 from ..schema import PRIVATE
-from .cells import tidy
+from .cells import as_float, tidy
 from .columns import ROW_NAMES
 from .paths import partitions
 from .text import Head, lines, open_bytes
@@ -26,6 +26,16 @@ def columns_of(head: Head) -> list[str]:
         twice = next(name for name in named if named.count(name) > 1)
         raise InputError(f"{head.label} has the column {twice!r} twice. Rename or drop one.")
     return list(dict.fromkeys([*named, *partitions(head.path)]))
+
+
+def _is_comment(fields: list[str], head: Head) -> pl.Expr:
+    """`Head.is_row` for tidy cells: a key may start with `#` too."""
+    first = pl.col("0").fill_null("")
+    # Masked, the cells of all the other lines need no parsing.
+    later = pl.when(first.str.contains(r"^#\S")).then(pl.exclude("0"))
+    numbers = pl.any_horizontal(as_float(later, decimal_comma=head.decimal_comma).is_finite())
+    short = pl.any_horizontal(pl.col(fields).is_null())
+    return first.str.starts_with("#") & short & ~numbers.fill_null(False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,8 +97,7 @@ class CellFrames:
         untouched = {fields[name] for name in direct if name in fields}
         frame = frame.with_columns(tidy(pl.col(f)).alias(f) for f in schema if f not in untouched)
         if self.as_they_are is None:
-            short = pl.any_horizontal(pl.col(field).is_null() for field in fields.values())
-            comment = pl.col("0").str.starts_with("#").fill_null(False) & short
+            comment = _is_comment(list(fields.values()), head)
             frame = frame.filter(~comment & pl.any_horizontal(pl.all().is_not_null()))
         cells = {name: pl.lit(text) for name, text in partitions(head.path).items()}
         cells |= {name: pl.col(field) for name, field in fields.items()}

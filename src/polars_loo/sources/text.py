@@ -17,6 +17,7 @@ from .dialect import (
     find_separator,
     has_decimal_commas,
     holds_values,
+    is_number,
     is_word,
     lacks_row_names,
     split,
@@ -26,6 +27,8 @@ _GZIP = b"\x1f\x8b"
 _FILLER = ' \t;|,"\r\n'
 # Spreadsheets often head their row numbers with `#`, which does not start a comment.
 _HASH_COLUMN = re.compile(r'#"?[,;|]')
+# Nor does it below the header, before a key such as `#12` that numbers follow.
+_HASH_KEY = re.compile(r'#\S.*[\t ,;|]"?-?\d')
 _SAMPLE_LINES, _LONG_LINE = 50, 4096
 
 
@@ -135,7 +138,8 @@ class Head:
         if start[1:2].isspace():
             return False
         cells = split(line.text.decode(errors="replace"), self.separator)
-        return count_filled(cells) >= max(2, len(self.names) - self.names[1:].count(""))
+        filled = count_filled(cells) >= max(2, len(self.names) - self.names[1:].count(""))
+        return filled or any(map(is_number, cells[1:]))
 
     def cells(self, line: Line) -> list[str]:
         """A cell for each name."""
@@ -195,7 +199,9 @@ def _first_lines(path: Path) -> tuple[dict[int, str], dict[Line, str]]:
                     f"{place(path, line.number)} is not UTF-8 text, or not text at all. "
                     "Save it as a UTF-8 CSV file, or pass Parquet, Arrow, netCDF, Zarr or .npy."
                 )
-            if (bare := text.strip(_FILLER)).startswith("#") and not _HASH_COLUMN.match(bare):
+            bare = text.strip(_FILLER)
+            is_cell = _HASH_COLUMN.match(bare) or (sample and _HASH_KEY.match(bare))
+            if bare.startswith("#") and not is_cell:
                 comments[line.number] = bare[1:]
             elif bare:
                 sample[line] = text
