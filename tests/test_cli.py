@@ -2,6 +2,7 @@ import io
 import json
 import math
 
+import click
 import polars as pl
 import pytest
 from click.testing import CliRunner
@@ -10,6 +11,7 @@ from support import DATA, assert_same, long_table, normal_log_lik
 import polars_loo as plo
 from polars_loo import progress
 from polars_loo.cli.commands import app
+from polars_loo.display.terminal import print_table
 
 MILK = sorted((DATA / "milk/log_lik").iterdir())
 SCHOOLS = sorted((DATA / "eight_schools/log_lik").iterdir())
@@ -27,6 +29,30 @@ def test_the_table_explains_each_flag():
     assert any(line.startswith("N < 100: ") for line in lines)
     assert any(line.startswith("k_psis > 0.70: ") and "moment_match" in line for line in lines)
     assert lines[-1].startswith("pooled leads hierarchical by 0.4")
+
+
+def test_columns_line_up_whatever_their_letters(capsys):
+    print_table(pl.DataFrame({"model": ["模型", "é", None], "elpd": [-10.04, 2.0, None], "n": 7}))
+    assert capsys.readouterr().out.splitlines() == [
+        "model   elpd  n",
+        "───────────────",
+        "模型   -10.0  7",
+        "é        2.0  7",
+        "              7",
+    ]
+
+
+@pytest.mark.parametrize(("no_color", "coloured"), [("", True), ("1", False)])
+def test_a_terminal_gets_colour_unless_it_declines(no_color, coloured):
+    arguments, environment = ["compare", *map(str, SCHOOLS)], {"NO_COLOR": no_color}
+    printed = CliRunner().invoke(app, arguments, color=True, env=environment).stdout
+    assert ("\x1b[33mN < 100" in printed) == coloured
+    assert click.unstyle(printed) == run(*arguments).stdout
+
+
+def test_a_table_can_be_written_to_a_legacy_code_page():
+    result = CliRunner(charset="cp1252").invoke(app, ["compare", *map(str, SCHOOLS)])
+    assert result.exit_code == 0 and set(result.stdout.splitlines()[3]) == {"-"}
 
 
 def test_formats_hold_the_same_numbers():

@@ -15,7 +15,7 @@ from ..sources.plain import holds_scores, read_table
 from . import options
 from .models import data_of, fits_of, pointwise_of
 from .options import SECTIONS, Command, Options
-from .running import console, print_frame, running
+from .running import print_frame, running
 
 _SOURCES = "Each of the SOURCES is a model, as PATH or NAME=PATH, unless a file has a model column."
 _SCORES: Options = {"cls": Command, "sections": list(SECTIONS), "epilog": _SOURCES}
@@ -67,7 +67,7 @@ def compare(
             print_frame(table, output)
             return
         trust = None if chosen["by"] else _trust(pointwise, table, chosen)
-        terminal.print_comparison(console(), table, trust)
+        terminal.print_comparison(table, trust)
 
 
 def _trust(pointwise: Any, table: pl.DataFrame, chosen: Options) -> str | None:
@@ -107,7 +107,7 @@ def loo(
             return
         # Scoring, unlike comparing, does not need the models to share their observations.
         totals = pl.concat([summary(rows) for rows in pointwise.partition_by("model")])
-        terminal.print_scores(console(), totals.drop("n_unreliable"), pointwise)
+        terminal.print_scores(totals.drop("n_unreliable"), pointwise)
 
 
 @app.command(
@@ -193,7 +193,7 @@ def report(
             if convergence:
                 more["posterior"] = named
         write(pointwise, save, data=None if "group" in scoring else data, **more)
-        console().print(f"Wrote {words.printable(save)}", soft_wrap=True)
+        click.echo(f"Wrote {words.printable(save)}")
 
 
 def _may_be_replaced_by_report(path: Path) -> bool:

@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from typing import Any
 
 import polars as pl
-from rich.console import Console
 
 from ..config import Config
 from ..display import export, terminal
@@ -50,10 +49,6 @@ def running(resources: Options, *, explains_flags: bool = False) -> Iterator[Non
         raise SystemExit(1) from None
 
 
-def console() -> Console:
-    return Console(highlight=False, markup=False, emoji=False)
-
-
 def print_frame(frame: pl.DataFrame, output: str) -> None:
     if output == "csv":
         text = export.to_csv(frame)
@@ -67,4 +62,4 @@ def print_frame(frame: pl.DataFrame, output: str) -> None:
 
         print(format_table(frame))
     else:
-        terminal.print_table(console(), frame, decimals=None)
+        terminal.print_table(frame, decimals=None)

@@ -1,13 +1,15 @@
 """Tables for people at a terminal."""
 
 import math
+import os
+import shutil
+import sys
 from collections.abc import Iterable, Sequence
+from itertools import compress
+from typing import Any
 
+import click
 import polars as pl
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from ..errors import counted
 from .cells import fixed, probability, text_of, texts
@@ -27,40 +29,67 @@ def _cell(name: str, value: object, decimals: int | None) -> str:
     return probability(value) if name == "p_worse" else fixed(value, _DECIMALS.get(name, decimals))
 
 
+def _styled(text: str, **style: Any) -> str:
+    """Click drops the styles when it does not write to a terminal."""
+    return click.style(text, **style) if text and not os.environ.get("NO_COLOR") else text
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def _column(values: pl.Series, cells: list[str]) -> tuple[int, list[str]]:
+    """Its width, and its name and cells padded to that."""
+    cells = [printable(values.name), *cells]
+    widths = list(map(_width, cells))
+    width, is_number = max(widths), values.dtype.is_numeric()
+    if values.name.startswith("diag_") or values.name in ("flags", "note"):
+        cells[1:] = (_styled(cell, fg="yellow") for cell in cells[1:])
+    gaps = (" " * (width - own) for own in widths)
+    return width, [g + cell if is_number else cell + g for cell, g in zip(cells, gaps, strict=True)]
+
+
 def print_table(
-    console: Console,
     frame: pl.DataFrame,
     *,
     decimals: int | None = 1,
     bold: Sequence[bool] = (),
     labels: Sequence[str] = (),
 ) -> None:
-    """Print all of a frame. Numbers other than `labels` are rounded; nothing is cut to fit."""
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
-    for name, dtype in frame.schema.items():
-        flag = name.startswith("diag_") or name in ("flags", "note")
-        table.add_column(
-            Text(printable(name)),
-            justify="right" if dtype.is_numeric() else "left",
-            no_wrap=True,
-            style="yellow" if flag else "",
-        )
-    in_full = [texts(frame[name]).set(frame[name].is_null(), None) for name in labels]
-    for number, row in enumerate(frame.with_columns(in_full).iter_rows(named=True)):
-        cells = (Text(_cell(name, value, decimals)) for name, value in row.items())
-        table.add_row(*cells, style="bold" if bold and bold[number] else "")
-    width, console.width = console.width, 100_000
-    console.print(table)
-    console.width = width
+    """Print all of a frame. Numbers other than `labels` are rounded; nothing is cut to fit.
+
+    Rich's tables take a millisecond for each row, and a query may give a million.
+    """
+    widths, columns = [], []
+    for values in frame:
+        shown = texts(values).set(values.is_null(), None) if values.name in labels else values
+        width, cells = _column(values, [_cell(values.name, v, decimals) for v in shown.to_list()])
+        widths.append(width)
+        columns.append(cells)
+    lines = ["  ".join(cells).rstrip() for cells in zip(*columns, strict=True)]
+    for row in compress(range(len(lines)), [True, *bold]):
+        lines[row] = _styled(lines[row], bold=True)
+    stroke = "─" if "utf" in (sys.stdout.encoding or "utf").lower() else "-"
+    lines.insert(1, stroke * (sum(widths) + 2 * len(widths) - 2))
+    click.echo("\n".join(lines))
 
 
-def _print_flags(console: Console, flags: Iterable[str]) -> None:
+def _print_paragraph(text: str) -> None:
+    """Only a terminal gets lines that are broken between words."""
+    columns = shutil.get_terminal_size().columns
+    click.echo(click.wrap_text(text, columns) if sys.stdout.isatty() else text)
+
+
+def _print_flags(flags: Iterable[str]) -> None:
     for flag in flags:
-        line = Text.assemble((printable(flag), "yellow"), ": ", explain(flag))
-        console.print(line, soft_wrap=not console.is_terminal)
+        _print_paragraph(f"{_styled(printable(flag), fg='yellow')}: {explain(flag)}")
 
 
-def print_comparison(console: Console, comparison: pl.DataFrame, sentence: str | None) -> None:
+def print_comparison(comparison: pl.DataFrame, sentence: str | None) -> None:
     by = comparison.columns[1 : comparison.columns.index("rank")]
     flags = pl.concat_str("diag_diff", "diag_elpd", separator=", ", ignore_nulls=True)
     shown = comparison.with_columns(flags=flags)
@@ -70,33 +99,33 @@ def print_comparison(console: Console, comparison: pl.DataFrame, sentence: str |
         hidden.append("flags")
     if not by:
         hidden.append("n_obs")
-        console.print(
+        click.echo(
             f"{counted(comparison.height, 'model')}, "
             f"{counted(comparison['n_obs'][0], 'observation')}, best first\n"
         )
-    print_table(console, shown.drop(hidden), bold=(comparison["rank"] == 1).to_list(), labels=by)
+    print_table(shown.drop(hidden), bold=(comparison["rank"] == 1).to_list(), labels=by)
     if found := flags_in(comparison):
-        console.print()
-        _print_flags(console, found)
+        click.echo()
+        _print_flags(found)
     if sentence:
-        console.print(Text("\n" + sentence), soft_wrap=not console.is_terminal)
+        click.echo()
+        _print_paragraph(sentence)
 
 
-def print_scores(console: Console, totals: pl.DataFrame, pointwise: pl.DataFrame) -> None:
+def print_scores(totals: pl.DataFrame, pointwise: pl.DataFrame) -> None:
     """Each model's totals, and then its least trustworthy observations."""
-    print_table(console, totals)
+    print_table(totals)
     flagged = pointwise.filter(~pl.col("reliable"))
     if flagged.is_empty():
-        console.print("\nEvery estimate is reliable.")
+        click.echo("\nEvery estimate is reliable.")
         return
     worst = flagged.sort("pareto_k", "p_eff", descending=True, nulls_last=True).head(_WORST_ROWS)
     which = f", the worst {_WORST_ROWS} of them" if flagged.height > _WORST_ROWS else ""
-    console.print(f"\n{counted(flagged.height, 'unreliable estimate')}{which}:\n")
+    click.echo(f"\n{counted(flagged.height, 'unreliable estimate')}{which}:\n")
     print_table(
-        console,
         worst["model", "obs", "elpd", "p_eff", "pareto_k", "note"],
         decimals=2,
         labels=["obs"],
     )
-    console.print()
-    _print_flags(console, flagged["note"].drop_nulls().unique().sort())
+    click.echo()
+    _print_flags(flagged["note"].drop_nulls().unique().sort())
