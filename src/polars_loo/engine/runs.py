@@ -41,7 +41,7 @@ def run_loaders(table: Table) -> Iterator[Loader]:
             if run is None:
                 break
             length = len(run.draws)
-            size = length * max(1, settings().block_bytes // (8 * length * len(table.variables)))
+            size = length * max(1, _block_rows(table, pending.height) // length)
             if pending.height <= size and batch is not None:
                 break
             current = run
@@ -53,6 +53,12 @@ def run_loaders(table: Table) -> Iterator[Loader]:
                 run = None
             yield partial(_load, table, pending.head(size), current)
             pending = pending.slice(size)
+
+
+def _block_rows(table: Table, at_hand: int) -> int:
+    """Each block costs its checks, so rows that are in memory already go in larger ones."""
+    least = settings().block_bytes // (8 * len(table.variables))
+    return min(max(least, at_hand // settings().workers), 4 * least)
 
 
 def _run_length(columns: list[pl.Series]) -> int:
