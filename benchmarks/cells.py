@@ -4,11 +4,10 @@ import subprocess
 import sys
 import time
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import polars as pl
-from common import bare_scan, long_table, regression
+from common import COMMAND, bare_scan, long_table, regression
 from headline import mixture
 
 import polars_loo as plo
@@ -17,7 +16,6 @@ KEYS = {
     "text key": pl.format("observation number {}", "obs"),
     "compound key": pl.struct(site=pl.col("obs") // 10, name=(pl.col("obs") % 10).cast(pl.String)),
 }
-COMMAND = Path(sys.executable).with_name("polars-loo")
 VALUE = pl.col("log_lik")
 
 

@@ -16,6 +16,7 @@ import polars as pl
 import polars_loo as plo
 
 HERE = Path(__file__).parent
+COMMAND = Path(sys.executable).with_name("polars-loo")
 warnings.simplefilter("ignore", plo.ReliabilityWarning)
 warnings.simplefilter("ignore", plo.ComparisonWarning)
 

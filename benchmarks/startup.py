@@ -3,14 +3,14 @@
 import compileall
 import os
 import subprocess
-import sys
 import tempfile
 import time
 import timeit
+import venv
 from pathlib import Path
 
 import numpy as np
-from common import PEERS, duration, print_table, verdict
+from common import COMMAND, HERE, PEERS, duration, print_table, verdict
 
 import polars_loo as plo
 
@@ -34,19 +34,28 @@ def best_in_turns(calls, rounds=15):
     return np.min(times, axis=0).tolist()
 
 
+def installed(folder):
+    """The programs of an environment that holds this package alone, as the peer's holds ArviZ."""
+    venv.create(folder, with_pip=True)
+    process(folder / "bin/python", "-m", "pip", "install", HERE.parent)()
+    return folder / "bin"
+
+
 def main(folder):
     compileall.compile_dir(Path(plo.__file__).parent, quiet=1)
+    programs = installed(folder / "environment")
     for (model,), rows in plo.example("eight_schools").group_by("model"):
         rows.drop("model").write_parquet(folder / f"{model}.parquet")
         np.save(folder / model, rows["log_lik"].to_numpy().reshape(8, 4, 1000).transpose(1, 2, 0))
-    command = Path(sys.executable).with_name("polars-loo"), "compare", *folder.glob("*.parquet")
-    imports = [process(sys.executable, "-c", f"import {name}") for name in ("polars", "polars_loo")]
+    command = programs / "polars-loo", "compare", *folder.glob("*.parquet")
+    imports = [process(programs / "python", "-c", f"import {n}") for n in ("polars", "polars_loo")]
     cache = {"NUMBA_CACHE_DIR": str(folder / "cache")}
     start = time.perf_counter()
     assert "compiling" in process(*command, **cache)().stderr
     first = time.perf_counter() - start
     script = process(PEERS["ArviZ 1"][0], "-c", ARVIZ, *folder.glob("*.npy"))
-    polars, ours, warm, theirs = best_in_turns([*imports, process(*command, **cache), script])
+    commands = process(*command, **cache), process(COMMAND, *command[1:])
+    polars, ours, warm, crowded, theirs = best_in_turns([*imports, *commands, script])
     print_table(
         ["Process", "Time", "Against", "Target"],
         [
@@ -61,6 +70,12 @@ def main(folder):
                 duration(warm),
                 f"{theirs / warm:.1f}× faster than an ArviZ 1 script",
                 verdict(theirs / warm, 3),
+            ),
+            (
+                "the same beside all extras and tools",
+                duration(crowded),
+                f"{theirs / crowded:.1f}×",
+                "",
             ),
             (
                 "compiling, the first time ever",

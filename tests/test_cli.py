@@ -1,6 +1,9 @@
 import io
 import json
 import math
+import os
+import subprocess
+import sys
 
 import click
 import polars as pl
@@ -53,6 +56,21 @@ def test_a_terminal_gets_colour_unless_it_declines(no_color, coloured):
 def test_a_table_can_be_written_to_a_legacy_code_page():
     result = CliRunner(charset="cp1252").invoke(app, ["compare", *map(str, SCHOOLS)])
     assert result.exit_code == 0 and set(result.stdout.splitlines()[3]) == {"-"}
+
+
+@pytest.mark.parametrize("output", ["table", "csv", "json", "markdown"])
+def test_a_real_process_writes_all_of_its_output_or_fails(output):
+    arguments = ["compare", *SCHOOLS, "-f", output]
+    command = [sys.executable, "-m", "polars_loo", *arguments]
+    buffered = {
+        "env": os.environ | {"PYTHONUNBUFFERED": "", "PYTHONUTF8": "1"},
+        "encoding": "utf-8",
+    }
+    assert subprocess.check_output(command, **buffered) == run(*arguments).stdout
+    if os.path.exists("/dev/full"):
+        with open("/dev/full", "w") as full:
+            failed = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, **buffered)
+        assert failed.returncode and "error: [Errno 28]" in failed.stderr
 
 
 def test_formats_hold_the_same_numbers():

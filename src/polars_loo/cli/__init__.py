@@ -1,7 +1,7 @@
 """The command `polars-loo`."""
 
-import atexit
 import gc
+import os
 import signal
 
 
@@ -10,7 +10,12 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # Imports make many lasting objects, and scanning them is a tenth of a small job.
     gc.set_threshold(1_000_000)
-    atexit.register(gc.freeze)
     from .commands import app
 
-    app()
+    try:
+        app()
+    except SystemExit as end:
+        if end.code:
+            raise
+    # All is flushed and closed. Freeing those objects one by one would only keep the user waiting.
+    os._exit(0)

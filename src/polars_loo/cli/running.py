@@ -37,6 +37,7 @@ def running(resources: Options, *, explains_flags: bool = False) -> Iterator[Non
             if explains_flags:
                 warnings.simplefilter("ignore", ReliabilityWarning)
             yield
+            print(end="", flush=True)  # Here, a failure to write gets a message and an exit code.
     except BrokenPipeError:  # As after `| head`. Python would complain again when it flushes.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except KeyboardInterrupt:
