@@ -4,7 +4,8 @@ import importlib
 import os
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import islice
 from types import ModuleType
 
@@ -76,3 +77,14 @@ def require(module: str, extra: str) -> ModuleType:
             f"This needs {module}, from the '{extra}' extra. "
             f'In the polars-loo folder, run: pip install ".[{extra}]"'
         ) from error
+
+
+@contextmanager
+def reading(label: str) -> Iterator[None]:
+    """HDF5, Zarr and their codecs report a damaged file with errors of many types."""
+    try:
+        yield
+    except (InputError, ImportError, MemoryError):
+        raise
+    except Exception as error:
+        raise unreadable(label, error) from error

@@ -77,7 +77,6 @@ def fold(
     Blocks are first taken as they come. Should they turn out not to be whole, which may show
     only at the very end, `gather` is abandoned and called again on regrouped blocks.
     """
-    from .regroup import Regrouper
     from .runs import run_loaders
 
     if source.by_observation:
@@ -86,6 +85,8 @@ def fold(
             return _pass(source, loaders, source.size, work, gather, rules, trusted=False)
         except NotWhole:
             pass
+    from .regroup import Regrouper
+
     with closing(Regrouper(source.label)) as regrouper:
         with progress(f"Regrouping {_name(source)}", source.size) as advance:
             if isinstance(source, Table):

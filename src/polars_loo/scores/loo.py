@@ -15,7 +15,6 @@ from ..engine.statistic import Columns, Statistic
 from ..errors import InputError
 from ..schema import Names
 from ..sources import Block, DrawsLike, ReadOptions, Request, is_lazy, open_sources
-from .groups import GroupJob
 from .pointwise import Job, Method, run
 from .reliability import k_threshold, verdict
 
@@ -88,12 +87,13 @@ def score_draws(
     executor: Executor | None,
 ) -> Any:
     """Score each observation, or each group."""
-    jobs = [
-        Job(source, data, y)
-        if group is None
-        else GroupJob(source, data, y, group, method.statistic.rules)
-        for source in open_sources(draws, request)
-    ]
+    sources = open_sources(draws, request)
+    if group is None:
+        jobs = [Job(source, data, y) for source in sources]
+    else:
+        from .groups import GroupJob
+
+        jobs = [GroupJob(source, data, y, group, method.statistic.rules) for source in sources]
     return run(name, jobs, method, lazy=is_lazy(draws), executor=executor)
 
 

@@ -1,4 +1,7 @@
-"""Turning whatever a user passes as draws into sources, which all look alike to the engine."""
+"""Turning whatever a user passes as draws into sources, which all look alike to the engine.
+
+The readers of text and of xarray trees are imported when needed, for the sake of short jobs.
+"""
 
 import os
 import re
@@ -13,13 +16,12 @@ from ..errors import InputError, listed
 from ..schema import MAX_MODELS
 from .arrays import open_array
 from .base import Block, BlockSource, Draws, Grid, Loader, Source
-from .cmdstan import files_of_fit
 from .files import open_files
 from .frames import open_frame, open_stream
 from .function import Function, open_function
+from .paths import files_of_fit
 from .request import FILE, PARAMETERS, ReadOptions, Request
 from .table import Table
-from .trees import is_tree, open_tree
 
 __all__ = [
     "FILE",
@@ -82,7 +84,9 @@ def _open_object(draws: Any, request: Request) -> Source:
         return open_frame(draws, request)
     if isinstance(draws, Function):
         return open_function(draws, request)
-    if is_tree(draws):
+    if _is_tree(draws):
+        from .trees import open_tree
+
         return open_tree(draws, request)
     if type(draws).__module__.startswith("pandas") and hasattr(draws, "columns"):
         return open_frame(as_frame(draws), request)
@@ -94,3 +98,10 @@ def _open_object(draws: Any, request: Request) -> Source:
         f"{request.label} is a {type(draws).__name__}, which cannot be read as draws. Pass a "
         "table, a path, an array or a fit; for several models, a dict of name → draws."
     )
+
+
+def _is_tree(source: Any) -> bool:
+    """Going by what it offers, since neither xarray nor ArviZ need be installed."""
+    kind = type(source)
+    from_xarray = any(base.__module__.startswith("xarray") for base in kind.__mro__)
+    return (from_xarray and hasattr(kind, "coords")) or callable(getattr(kind, "groups", None))

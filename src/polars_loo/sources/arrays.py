@@ -12,12 +12,11 @@ import polars as pl
 from numpy.typing import NDArray
 
 from ..config import settings
-from ..errors import InputError
+from ..errors import InputError, reading
 from ..schema import names
 from .base import Draws, Grid, Source, check_draw_count
 from .paths import only_file
 from .request import Request, index_names, split_into_chains
-from .tiles import reading
 
 MAX_CHAINS = 64
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,14 +23,6 @@ _KEEP = 'Run the chain again, or pass on_truncated="keep" to use the whole draws
 # These methods do not say how many rows they write, but are known to end with the time taken.
 _TIMED_METHODS, _TIMED_SINCE = ("generate_quantities", "pathfinder"), (2, 39)
 _FOOTER = b"Elapsed Time"
-
-
-def files_of_fit(fit: Any) -> list[str] | None:
-    """The files of a cmdstanpy fit; None for any other object."""
-    for holder in getattr(fit, "runset", None), getattr(fit, "_runset", None), fit:
-        if isinstance(files := getattr(holder, "csv_files", None), list):
-            return files
-    return [file] if isinstance(file := getattr(fit, "csv_file", None), str) else None
 
 
 class _File(NamedTuple):

@@ -7,7 +7,6 @@ import polars as pl
 
 from ..schema import col
 from .batches import naming
-from .cell_frames import CellFrames
 from .columnar import open_columnar
 from .columns import label_columns
 from .files import open_text, reader_of
@@ -58,6 +57,8 @@ class Contents:
         return label_columns(columns, self._request, self._label).get(role)
 
     def _in_text(self, head: Head, role: str, *, first_only: bool) -> frozenset[str]:
+        from .cell_frames import CellFrames
+
         if (name := self._column(head.names, role)) is None:
             return frozenset()
         position = head.names.index(name)

@@ -8,18 +8,15 @@ from ..errors import InputError
 from .arrays import open_npy
 from .base import Source
 from .batches import naming
-from .cmdstan import open_run
 from .columnar import open_columnar
 from .columns import R_LABELS, without_chain
 from .frames import wide_selection
-from .long_text import open_long_text
 from .oversized import IPC, PARQUET
 from .paths import PathLike, expand, file_names, partitions
 from .request import FILE, Request
 from .stan_config import is_stan
 from .stores import HDF5, ZIP, open_store
 from .text import Head, read_head
-from .wide_text import open_wide_text
 
 Reader = Callable[[Sequence[Path], Request], Source]
 
@@ -57,6 +54,10 @@ def open_files(given: PathLike | Sequence[PathLike], request: Request) -> list[S
 
 
 def open_text(files: Sequence[Path], request: Request) -> Source:
+    from .cmdstan import open_run
+    from .long_text import open_long_text
+    from .wide_text import open_wide_text
+
     heads = [read_head(path) for path in files]
     if _one_kind({is_stan(head): head.path for head in heads}):
         return open_run(heads, request)

@@ -4,6 +4,7 @@ import glob
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
 
 from ..errors import InputError, listed
@@ -95,3 +96,11 @@ def file_names(files: Sequence[Path]) -> list[str]:
         if len(set(found)) == len(found):
             break
     return found
+
+
+def files_of_fit(fit: Any) -> list[str] | None:
+    """The files of a cmdstanpy fit; None for any other object."""
+    for holder in getattr(fit, "runset", None), getattr(fit, "_runset", None), fit:
+        if isinstance(files := getattr(holder, "csv_files", None), list):
+            return files
+    return [file] if isinstance(file := getattr(fit, "csv_file", None), str) else None

@@ -9,7 +9,6 @@ from .batches import naming
 from .cells import is_missing
 from .columns import find_column
 from .dialect import is_number
-from .long_text import read_text
 from .oversized import IPC, PARQUET, is_parquet
 from .short_rows import check_last_line, check_short_rows
 from .text import Head, read_head
@@ -27,6 +26,8 @@ def read_table(path: Path) -> pl.DataFrame:
 
 
 def _checked_text(head: Head) -> pl.DataFrame:
+    from .long_text import read_text
+
     table = read_text(head)
     own = [name for name in table.columns if name in head.names]
     # Counting fields is slow, and a short row always leaves the last column empty.

@@ -4,12 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError, require
+from ..errors import InputError, reading, require
 from .base import Source
 from .paths import ZARR_MARKERS, only_file
 from .request import Request
-from .tiles import reading
-from .trees import open_tree
 
 HDF5, ZIP = b"\x89HDF", b"PK\x03\x04"
 # Looking for consolidated metadata gains nothing on a local disk, and warns if there is none.
@@ -17,6 +15,8 @@ _ZARR = {"engine": "zarr", "consolidated": False}
 
 
 def open_store(files: Sequence[Path], request: Request) -> Source:
+    from .trees import open_tree
+
     path = only_file(files)
     xarray, label = require("xarray", "netcdf"), repr(str(path))
     with reading(label):

@@ -13,22 +13,11 @@ import numpy as np
 import polars as pl
 
 from ..config import settings
-from ..errors import InputError, unreadable
+from ..errors import reading
 from ..schema import obs_of
 from .base import Block, BlockSource, Draws, Loader, Source, share_count
 
 Span = tuple[slice, ...]
-
-
-@contextmanager
-def reading(label: str) -> Iterator[None]:
-    """HDF5, Zarr and their codecs report a damaged file with errors of many types."""
-    try:
-        yield
-    except (InputError, ImportError, MemoryError):
-        raise
-    except Exception as error:
-        raise unreadable(label, error) from error
 
 
 @dataclass(frozen=True, eq=False)

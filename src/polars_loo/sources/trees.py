@@ -12,13 +12,6 @@ from .request import Request
 from .tiles import Cube, SharedFile, Tiles
 
 
-def is_tree(source: Any) -> bool:
-    """Going by what it offers, since neither xarray nor ArviZ need be installed."""
-    kind = type(source)
-    from_xarray = any(base.__module__.startswith("xarray") for base in kind.__mro__)
-    return (from_xarray and hasattr(kind, "coords")) or callable(getattr(kind, "groups", None))
-
-
 def open_tree(tree: Any, request: Request, file_label: str | None = None) -> Source:
     label, (lead, *others) = file_label or request.label, request.variables
     groups = Groups(tree, request, label)
