@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import click
+import numpy as np
 import polars as pl
 import pytest
 from click.testing import CliRunner
@@ -14,6 +15,7 @@ from support import DATA, assert_same, long_table, normal_log_lik
 import polars_loo as plo
 from polars_loo import progress
 from polars_loo.cli.commands import app
+from polars_loo.display.export import json_lines
 from polars_loo.display.terminal import print_table
 
 MILK = sorted((DATA / "milk/log_lik").iterdir())
@@ -71,6 +73,25 @@ def test_a_real_process_writes_all_of_its_output_or_fails(output):
         with open("/dev/full", "w") as full:
             failed = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, **buffered)
         assert failed.returncode and "error: [Errno 28]" in failed.stderr
+
+
+@pytest.mark.parametrize("count", [0, 1, 2**14, 2**14 + 1])
+def test_json_gives_back_every_value(count):
+    bits = np.random.default_rng(0).integers(-(2**63), 2**63, count)
+    numbers = np.concatenate([[np.nan, np.inf, -np.inf, 1e16, 5e-324, -0.0], bits.view(float)])
+    cycle = np.arange(count) % 3
+    frame = pl.DataFrame(
+        {
+            "x": numbers[:count],
+            '^"{n}"$': bits,
+            "text": pl.Series(['é"\n', None, "{}"])[cycle],
+            "flag": pl.Series([True, None, False])[cycle],
+            "single": pl.Series([0.1, None, 2], dtype=pl.Float32)[cycle],
+            "nested": pl.Series([{"a": [math.inf]}, None, {"a": []}])[cycle],
+        }
+    )
+    read = json.loads("".join(json_lines(frame)), parse_constant=pytest.fail)
+    assert read == frame.with_columns(frame["x"].fill_nan(None)).to_dicts()
 
 
 def test_formats_hold_the_same_numbers():

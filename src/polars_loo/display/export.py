@@ -3,11 +3,13 @@
 import json
 import math
 from collections.abc import Iterator
+from functools import cache
 
 import polars as pl
 
 # A spreadsheet would run text that starts like this, unless it is a plain number.
 _FORMULA, _NUMBER = r"^[\s]*[=+\-@]|^[\t\r]", r"^[+-]?\d+(\.\d+)?$"
+_ROWS_AT_ONCE = 2**14
 
 
 def _as_text(text: pl.Series) -> pl.Series:
@@ -43,9 +45,24 @@ def _json(value: object) -> str:
     return json.dumps(value, default=str)
 
 
+def _json_column(column: pl.Series) -> pl.Series:
+    """`_json` of each value. Polars writes numbers far faster."""
+    if column.dtype.is_float():
+        odd = {text: _json(float(text)) for text in ("inf", "-inf", "NaN")}
+        return column.cast(pl.Float64).cast(pl.String).replace(odd).fill_null("null")
+    if column.dtype.is_integer():
+        return column.cast(pl.String).fill_null("null")
+    encode = cache(_json) if column.dtype in (pl.String, pl.Boolean) else _json
+    return pl.Series([encode(value) for value in column.to_list()], dtype=pl.String)
+
+
 def json_lines(frame: pl.DataFrame) -> Iterator[str]:
     """An array of objects, a row to a line."""
     yield "[\n"
-    for number, row in enumerate(frame.iter_rows(named=True), 1):
-        yield f" {_json(row)}{',' * (number < frame.height)}\n"
+    for start in range(0, frame.height, _ROWS_AT_ONCE):
+        rows = frame.slice(start, _ROWS_AT_ONCE)
+        members = [f"{_json(column.name)}: " + _json_column(column.alias("")) for column in rows]
+        objects = pl.select(pl.concat_str(members, separator=", ")).to_series()
+        is_last = start + rows.height == frame.height
+        yield " {" + "},\n {".join(objects.to_list()) + ("}\n" if is_last else "},\n")
     yield "]\n"
