@@ -1,6 +1,6 @@
 """From a sampler's files to the result, against ArviZ 0.23.4 and against scoring in memory.
 
-    python benchmarks/formats.py [cmdstan] [width] [netcdf] [convert]
+    python benchmarks/formats.py [cmdstan] [width] [netcdf] [convert] [long]
 
 ARVIZ0_PYTHON names an interpreter that has ArviZ 0.23.4. Each time is the best of a few fresh
 processes, taken after imports and a small first call. Memory is the peak of the whole process.
@@ -125,6 +125,25 @@ def netcdf(folder):
         show(f"netCDF, {kind}: `plo.loo`", ours, f"{ours[0] / loaded[0]:.2f}× the time")
 
 
+def long_csv(folder):
+    from common import long_table, regression
+
+    paths = folder / "long.csv", folder / "small.csv"
+    for kind, separator, mark in ("plain", ",", "."), ("decimal commas", ";", ","):
+        for path, n_obs in zip(paths, (2000, 100), strict=True):
+            table = long_table(regression(CHAINS * DRAWS, n_obs)[0])
+            table.write_csv(path, separator=separator, decimal_comma=mark == ",")
+        through_pandas = (
+            "import arviz as az, pandas as pd",
+            f"az.loo(az.from_dict(log_likelihood={{'y': pd.read_csv(path, sep={separator!r}, "
+            f"decimal={mark!r})['log_lik'].to_numpy().reshape(-1, {CHAINS}, {DRAWS})"
+            ".transpose(1, 2, 0)}), reff=1).elpd_loo",
+        )
+        theirs, ours = timed(through_pandas, *paths, python=ARVIZ), timed(OURS, *paths)
+        show(f"Long CSV of 2000 observations, {kind}: pandas and ArviZ 0.23.4", theirs)
+        show("The same, `plo.loo`", ours, f"{theirs[0] / ours[0]:.1f}× as fast")
+
+
 def convert(folder, small, files):
     import polars_loo as plo
 
@@ -149,7 +168,9 @@ def main(cases):
             width(folder, small)
         if "netcdf" in cases:
             netcdf(folder)
+        if "long" in cases:
+            long_csv(folder)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["cmdstan", "convert", "width", "netcdf"])
+    main(sys.argv[1:] or ["cmdstan", "convert", "width", "netcdf", "long"])

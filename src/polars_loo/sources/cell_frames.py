@@ -11,7 +11,7 @@ import polars as pl
 from ..config import settings
 from ..errors import InputError
 from ..schema import PRIVATE
-from .cells import as_float, tidy
+from .cells import as_float, tidied
 from .columns import ROW_NAMES
 from .paths import partitions
 from .text import Head, lines, open_bytes
@@ -60,7 +60,8 @@ class CellFrames:
             with open_bytes(self.head.file) as file:
                 file.seek(sum(len(line.text) for line in above))
                 rest = b""
-                while data := file.read(settings().batch_bytes):
+                # The allocator reuses pieces this small, where larger ones get fresh pages.
+                while data := file.read(settings().batch_bytes // 4):
                     data = rest + data
                     end = data.rfind(self._line_end) + 1
                     if b'"' in data and data.count(b'"', 0, end) % 2:  # Within a quoted cell.
@@ -95,10 +96,10 @@ class CellFrames:
             truncate_ragged_lines=True,
         )
         untouched = {fields[name] for name in direct if name in fields}
-        frame = frame.with_columns(tidy(pl.col(f)).alias(f) for f in schema if f not in untouched)
+        frame = tidied(frame, schema.keys() - untouched)
         if self.as_they_are is None:
-            comment = _is_comment(list(fields.values()), head)
-            frame = frame.filter(~comment & pl.any_horizontal(pl.all().is_not_null()))
+            frame = frame.remove(_is_comment(list(fields.values()), head))
+        frame = frame.filter(pl.any_horizontal(pl.all().is_not_null()))
         cells = {name: pl.lit(text) for name, text in partitions(head.path).items()}
         cells |= {name: pl.col(field) for name, field in fields.items()}
         cells[PRIVATE] = pl.col(str(len(head.names)))

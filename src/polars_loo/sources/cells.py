@@ -1,5 +1,7 @@
 """From the text of cells to numbers, by the same rules in every text file."""
 
+from collections.abc import Iterable
+
 import polars as pl
 
 from ..errors import InputError
@@ -8,11 +10,20 @@ from .text import Head
 _MISSING = ["", "na", "n/a", "null", "none", "<na>"]
 
 
-def tidy(cells: pl.Expr) -> pl.Expr:
-    """Without the spaces around it, and the quotes that follow a space; null if empty."""
-    cells = cells.str.strip_chars()
-    cells = pl.when(cells.str.starts_with('"')).then(cells.str.strip_chars('"')).otherwise(cells)
-    return pl.when(cells != "").then(cells)
+def tidied(frame: pl.LazyFrame, columns: Iterable[str]) -> pl.LazyFrame:
+    """Cells without the spaces around them, and the quotes that follow a space; null if empty.
+
+    As one expression, this would strip each cell several times.
+    """
+    cells = pl.selectors.by_name(list(columns)).as_expr()
+    unquoted = pl.when(cells.str.starts_with('"')).then(cells.str.strip_chars('"')).otherwise(cells)
+    for step in cells.str.strip_chars(), unquoted, pl.when(cells != "").then(cells):
+        frame = frame.with_columns(step)
+    return frame
+
+
+def tidy(cells: pl.Series) -> pl.Series:
+    return tidied(cells.to_frame("cell").lazy(), ["cell"]).collect().to_series()
 
 
 def is_missing(cells: pl.Expr) -> pl.Expr:

@@ -61,14 +61,13 @@ def _check_chains(
 
 
 def _part(head: Head, survey: Survey, roles: Roles, types: dict[str, Kind]) -> Part:
-    direct: dict[str, Kind] = {}
-    if survey.clean:
-        labels = survey.labels.items()
-        castable = [n for n, cells in labels if not cells.cast(types[n], strict=False).has_nulls()]
-        direct = {name: types[name] for name in (*roles.values, *castable) if name in head.names}
+    labels = survey.labels.items()
+    plain = [n for n, cells in labels if not cells.cast(types[n], strict=False).has_nulls()]
+    plain += roles.values if survey.clean else []
+    direct = {name: types[name] for name in plain if name in head.names}
     frames = CellFrames(head, direct if survey.clean else None)
     exprs = {
-        name: col(name) if name in direct else typed(col(name), kind, head)
+        name: col(name).cast(kind) if name in direct else typed(col(name), kind, head)
         for name, kind in types.items()
     }
     return Part(frames.whole().select(exprs.values()), head.label, partial(_read, frames, exprs))

@@ -84,11 +84,10 @@ class RowParser:
                 if not is_number(row[0]) and row[0].strip().lower() not in _NOT_FINITE:
                     raise not_a_number(self.head, line.number, 0, row[0])
         texts = [row[i] for row in rows for i in wanted]
-        cells = tidy(pl.col("text"))
+        cells = pl.col("text")
         number = as_float(cells, decimal_comma=self.head.decimal_comma)
-        found = pl.DataFrame({"text": texts}).select(
-            number=number, wrong=number.is_null() & ~is_missing(cells)
-        )
+        found = tidy(pl.Series(texts, dtype=pl.String)).to_frame("text")
+        found = found.select(number=number, wrong=number.is_null() & ~is_missing(cells))
         if found["wrong"].any():
             first = found["wrong"].arg_true()[0]
             row, column = divmod(first, len(wanted))

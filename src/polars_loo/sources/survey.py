@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from itertools import compress
 from typing import NamedTuple
 
 import polars as pl
@@ -60,7 +61,7 @@ def _attempt(head: Head, roles: Roles, *, clean: bool) -> Survey | None:
     for name in roles.labels:
         # The counts of the chains come in the order of their first rows.
         facts.append(col(name).unique(maintain_order=name == roles.chain).implode())
-    facts += [_fits(col(name), head).alias(name) for name in others]
+    facts += [col(name).unique().implode() for name in others]
     if roles.chain:
         facts.append(col(roles.chain).unique_counts().implode().alias(_COUNTS))
 
@@ -77,7 +78,7 @@ def _attempt(head: Head, roles: Roles, *, clean: bool) -> Survey | None:
                 survey.rows_per_chain.update(dict(zip(cells, found[_COUNTS][0], strict=True)))
             survey.labels[name] = cells.append(survey.labels.get(name, cells.clear())).unique()
         for name in others:
-            survey.kinds[name] &= _fitting(found[name])
+            survey.kinds[name] &= _fitting(found[name][0], head)
     return survey
 
 
@@ -90,23 +91,23 @@ def _is_no_number(cells: pl.Expr, head: Head) -> pl.Expr:
 
 
 def _are_labels(cells: pl.Series, head: Head, *, numbers: bool) -> bool:
-    cell = pl.first()
-    good = (tidy(cell) == cell) & (_number(cell, head).is_finite() if numbers else True)
-    return cells.to_frame().select(good.fill_null(False).all()).item()
+    if cells.has_nulls() or not tidy(cells).equals(cells):
+        return False
+    is_number = _number(pl.first(), head).is_finite().fill_null(False)
+    return not numbers or cells.to_frame("cell").select(is_number.all()).item()
 
 
-def _fits(cells: pl.Expr, head: Head) -> pl.Expr:
-    """Whether nothing is lost by reading cells as numbers; `007` and long ids would lose."""
-    number, absent = _number(cells, head), is_missing(cells)
-    plain = ~cells.str.contains(r"^(\+|-?0[0-9]|-?[0-9]{19})") & number.is_not_null()
+def _fitting(cells: pl.Series, head: Head) -> set[Kind]:
+    """The types that lose nothing of the cells; `007` and long ids would lose as numbers."""
+    cell, number = pl.col("cell"), pl.col("number")
+    plain = ~cell.str.contains(r"^(\+|-?0[0-9]|-?[0-9]{19})") & number.is_not_null()
     exactly_whole = (number % 1 == 0) & (number.abs() < 2**53)
-    whole = cells.cast(pl.Int64, strict=False).is_not_null() | exactly_whole
-    return pl.struct(float=(plain | absent).all(), int=((plain & whole) | absent).all())
-
-
-def _fitting(fits: pl.Series) -> set[Kind]:
-    kinds = {"int": pl.Int64, "float": pl.Float64}
-    return {kinds[name] for name, fit in fits[0].items() if fit}
+    whole = cell.cast(pl.Int64, strict=False).is_not_null() | exactly_whole
+    present = cells.to_frame("cell").lazy().remove(is_missing(cell))
+    fits = present.with_columns(number=_number(cell, head)).select(
+        float=plain.all(), int=(plain & whole).all()
+    )
+    return set(compress([pl.Float64, pl.Int64], fits.collect().row(0)))
 
 
 def type_of(name: str, roles: Roles, surveys: Mapping[Head, Survey]) -> Kind:
@@ -124,11 +125,11 @@ def type_of(name: str, roles: Roles, surveys: Mapping[Head, Survey]) -> Kind:
 def _suits(kind: Kind, name: str, head: Head, survey: Survey) -> bool:
     if name in survey.kinds:
         return kind in survey.kinds[name]
-    cells = survey.labels[name].to_frame("cell")
-    if kind not in _fitting(cells.select(_fits(pl.first(), head)).to_series()):
+    cells = survey.labels[name]
+    if kind not in _fitting(cells, head):
         return False
     # As numbers, the labels `1.1` and `1.10` would be one, and `NA` none.
-    numbers = cells.select(typed(pl.first(), kind, head)).to_series()
+    numbers = cells.to_frame("cell").select(typed(pl.first(), kind, head)).to_series()
     return numbers.is_finite().fill_null(False).all() and numbers.n_unique() == len(numbers)
 
 
@@ -143,7 +144,7 @@ def typed(cells: pl.Expr, kind: Kind, head: Head) -> pl.Expr:
 
 def _find_fault(head: Head, roles: Roles) -> None:
     """Read a faulty file again, slowly, to raise an error that names the line."""
-    cell = tidy(pl.first())
+    cell = pl.first()
     tests = dict.fromkeys(roles.labels, cell.is_null())
     tests |= dict.fromkeys(roles.values, _is_no_number(cell, head))
     if roles.draw:
@@ -153,7 +154,7 @@ def _find_fault(head: Head, roles: Roles) -> None:
         faults = []
         for name in tests.keys() & head.names:
             position = head.names.index(name)
-            column = pl.DataFrame({"cell": [row[position] for row in rows]})
+            column = tidy(pl.Series([row[position] for row in rows])).to_frame()
             wrong = column.select(tests[name].arg_true()).to_series()
             faults += [(row, position) for row in wrong.head(1)]
         if faults:
