@@ -228,6 +228,24 @@ def test_a_key_turns_out_to_be_text_late_in_the_file(tmp_path):
     assert read["obs"].n_unique() == 3001
 
 
+@pytest.mark.parametrize("odd", [0, 40_000, 99_999])
+def test_every_piece_of_a_long_file_has_a_say(odd, tmp_path):
+    rows = [f"{key};1;-1,5;{key % 2}" for key in range(100_000)]
+
+    def with_row(row):
+        lines = ["obs;draw;log_lik;y", *rows[:odd], row, *rows[odd + 1 :], "", ";;;", ""]
+        return saved(tmp_path, "\n".join(lines))
+
+    with plo.Config(memory_budget="8MB"):
+        read = plo.waic(with_row("007;1;-1,5;0,5"))
+        assert read["obs"].n_unique() == 100_000 and (read["lpd"] == -1.5).all()
+        assert read.filter(obs="007")["y"].item() == 0.5
+        with pytest.raises(
+            plo.InputError, match=f"line {odd + 2}: column 'log_lik' holds '-1.234'"
+        ):
+            plo.waic(with_row(f"{odd};1;-1.234;0"))
+
+
 def test_numbers_as_r_writes_them(tmp_path):
     path = saved(tmp_path, 'obs draw log_lik\n"1" 1e+05 1 NA\n"2" 1e+05 2 -Inf\n"3" 2 1 -1e-04\n')
     assert plo.scan(path).collect().drop("model").rows() == [

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from ..comparison.inputs import Input
 from ..comparison.rows import Rows
-from ..engine.threads import threaded_map
 from ..errors import InputError, check_choice, shown
 from ..schema import Names
 from ..series import as_rows, counts_up
+from ..threads import threaded_map
 
 if TYPE_CHECKING:
     from ..kernels.uniformity import Pointwise

@@ -14,11 +14,11 @@ from ..data import as_frame, as_key_type
 from ..engine.by_draw import ByDraw, Positions, by_draw
 from ..engine.fold import Rules
 from ..engine.lazy import eager_or_deferred
-from ..engine.threads import threaded_map
 from ..errors import InputError, listed
 from ..schema import common_obs_type
 from ..series import as_rows, counts_up, repeated, stacked
 from ..sources import DrawsLike, ReadOptions, Request, Source, is_lazy, open_sources
+from ..threads import threaded_map
 
 _ROWS_PER_CHUNK = 2**17
 

@@ -13,12 +13,12 @@ from ..config import settings
 from ..engine.by_draw import ByDraw, by_draw
 from ..engine.fold import Rules
 from ..engine.lazy import eager_or_deferred
-from ..engine.threads import threaded_map
 from ..errors import InputError, listed
 from ..schema import PRIVATE, Names, col, names, obs_type
 from ..scores.facts import Facts
 from ..series import counts_up
 from ..sources import DrawsLike, ReadOptions, Request, is_lazy, open_sources
+from ..threads import threaded_map
 
 _RESPONSE = ("y", "y_rep")
 

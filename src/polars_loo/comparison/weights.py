@@ -7,11 +7,11 @@ from typing import Any, Literal, TypeAlias, get_args
 import numpy as np
 import polars as pl
 
-from ..engine.threads import threaded_map
 from ..errors import ComparisonWarning, check_choice, warn
 from ..kernels.bootstrap import bootstrap_sums
 from ..kernels.stacking import Floats, stack
 from ..schema import Names
+from ..threads import threaded_map
 from .estimates import APPROXIMATION, model_totals, overlap_of
 from .inputs import Input
 from .matrix import Matrix

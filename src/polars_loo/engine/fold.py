@@ -17,6 +17,7 @@ from ..progress import progress
 from ..schema import check_model_count, obs_of
 from ..series import all_distinct, stacked
 from ..sources import Block, BlockSource, Loader, Source, Table
+from ..threads import threaded_map
 from .faults import (
     NotFinite,
     NotWhole,
@@ -26,7 +27,6 @@ from .faults import (
     find_not_finite,
     repeated_draw,
 )
-from .threads import threaded_map
 
 T = TypeVar("T")
 R = TypeVar("R")

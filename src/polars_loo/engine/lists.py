@@ -12,9 +12,9 @@ from ..config import settings
 from ..errors import InputError
 from ..sources import Block, Draws
 from ..sources.lists import as_matrix, chains_in, lengths, positional_draws
+from ..threads import threaded_map
 from .fold import prepared, screened
 from .statistic import Columns, Statistic, as_table
-from .threads import threaded_map
 
 _Part = tuple[NDArray[Any], Columns]
 

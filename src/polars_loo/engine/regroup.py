@@ -18,10 +18,10 @@ from ..series import repeated
 from ..sources import Block, Draws, Loader, Source, Table
 from ..sources.base import check_draw_count
 from ..sources.batches import as_numbers
+from ..threads import threaded_map
 from .coder import Coder
 from .faults import repeated_draw
 from .segments import Rectangle, Segment, segments_of
-from .threads import threaded_map
 
 _Job = Callable[[], dict[str, list[Segment]]]
 # Each job in flight holds a batch, whatever the number of threads.

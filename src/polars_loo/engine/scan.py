@@ -15,8 +15,8 @@ from ..schema import col, common_obs_type, key_columns, obs_of
 from ..sources import Block, BlockSource, DrawsLike, Grid, ReadOptions, Source, Table
 from ..sources.columns import unknown_columns
 from ..sources.kinds import Kind, open_variable
+from ..threads import threaded_map
 from .lazy import deferred, excludes_model
-from .threads import threaded_map
 
 # A row takes several times the room of its value, so a block is cut into frames.
 _ROWS_PER_FRAME = 2**19

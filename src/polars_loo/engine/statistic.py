@@ -20,8 +20,8 @@ from ..progress import progress
 from ..schema import obs_of, obs_type
 from ..series import counts_up, no_rows, repeated, stacked
 from ..sources import Block, Source
+from .executors import check_executor, worker_settings
 from .fold import Done, Ledger, Rules, fold
-from .threads import check_executor, worker_settings
 
 Columns = Mapping[str, NDArray[Any]]
 

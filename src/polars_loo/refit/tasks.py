@@ -13,7 +13,7 @@ from typing import Any
 import polars as pl
 
 from ..config import Settings, settings, using
-from ..engine.threads import check_executor, worker_settings
+from ..engine.executors import check_executor, worker_settings
 from ..errors import InputError, listed
 from ..interrupts import check_wanted
 from ..progress import progress

@@ -1,22 +1,25 @@
 """The cells of a text file with few columns, as Polars frames."""
 
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import TypeVar
 
 import polars as pl
 
 from ..config import settings
 from ..errors import InputError
 from ..schema import PRIVATE
+from ..threads import threaded_map
 from .cells import as_float, tidied
 from .columns import ROW_NAMES
 from .paths import partitions
 from .text import Head, lines, open_bytes
 
 Kind = type[pl.DataType]
+T = TypeVar("T")
 
 
 def columns_of(head: Head) -> list[str]:
@@ -53,7 +56,11 @@ class CellFrames:
     def whole(self) -> pl.LazyFrame:
         return self._scan(self.head.file, self.head.header.number)
 
-    def pieces(self) -> Iterator[pl.LazyFrame]:
+    def map(self, function: Callable[[pl.LazyFrame], T]) -> Generator[T, None, None]:
+        """A result for each piece. With a few under way, no core waits for the file."""
+        return threaded_map(function, self._pieces(), most=3)
+
+    def _pieces(self) -> Iterator[pl.LazyFrame]:
         """Polars would map or unpack all of the file at once."""
         above = islice(lines(self.head.file), self.head.header.number)
         try:
@@ -62,15 +69,13 @@ class CellFrames:
                 rest = b""
                 # The allocator reuses pieces this small, where larger ones get fresh pages.
                 while data := file.read(settings().batch_bytes // 4):
-                    data = rest + data
                     end = data.rfind(self._line_end) + 1
-                    if b'"' in data and data.count(b'"', 0, end) % 2:  # Within a quoted cell.
-                        if len(data) > 8 * settings().batch_bytes + 2**20:
-                            raise OSError("a quote is not closed")
-                        end = 0
-                    rest = data[end:]
-                    if end:
-                        yield self._scan(data[:end])
+                    piece = b"".join([rest, memoryview(data)[:end]])
+                    if end and not (b'"' in piece and piece.count(b'"') % 2):
+                        rest = data[end:]
+                        yield self._scan(piece)
+                    elif len(rest := rest + data) > 8 * settings().batch_bytes + 2**20:
+                        raise OSError("a quote is not closed")
                 if rest:
                     yield self._scan(rest)
         except (EOFError, zlib.error) as error:
@@ -78,6 +83,8 @@ class CellFrames:
 
     def _scan(self, source: Path | bytes, skip_lines: int = 0) -> pl.LazyFrame:
         head, direct = self.head, self.as_they_are or {}
+        if direct and head.decimal_comma and isinstance(source, bytes) and b"." in source:
+            raise OSError("Polars takes a point for a decimal mark too, and it may group digits")
         fields = {
             name: str(head.names.index(name)) for name in columns_of(head) if name in head.names
         }
@@ -90,6 +97,7 @@ class CellFrames:
             skip_lines=skip_lines,
             schema=schema,
             separator=head.separator,
+            decimal_comma=head.decimal_comma and bool(direct),
             eol_char=self._line_end.decode(),
             missing_columns="insert",
             extra_columns="ignore",

@@ -67,5 +67,5 @@ class Contents:
         if len(head.names) > 100:  # Too wide for Polars to be quick.
             rows = filter(head.is_row, head.body())
             return frozenset(head.cells(line)[position].strip() for line in rows)
-        pieces = (piece.select(col(name).unique()).collect() for piece in CellFrames(head).pieces())
+        pieces = CellFrames(head).map(lambda piece: piece.select(col(name).unique()).collect())
         return frozenset(cell for found in pieces for cell in found.to_series().drop_nulls())

@@ -76,7 +76,8 @@ def _part(head: Head, survey: Survey, roles: Roles, types: dict[str, Kind]) -> P
 def _read(
     frames: CellFrames, exprs: dict[str, pl.Expr], columns: list[str]
 ) -> Iterator[pl.DataFrame]:
-    return (piece.select(exprs[name] for name in columns).collect() for piece in frames.pieces())
+    wanted = [exprs[name] for name in columns]
+    return frames.map(lambda piece: piece.select(wanted).collect(engine="in-memory"))
 
 
 def _roles(columns: list[str], request: Request, owner: str) -> Roles:

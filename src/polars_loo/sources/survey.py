@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import closing
+from functools import partial
 from itertools import compress
 from typing import NamedTuple
 
@@ -14,7 +16,7 @@ from .cell_frames import CellFrames, Kind, columns_of
 from .cells import as_float, is_missing, no_label, not_a_number, tidy
 from .text import Head, Line, batched
 
-_COUNTS = f"{PRIVATE}counts"
+_NUMBERS: tuple[Kind, ...] = (pl.Int64, pl.Float64)
 
 
 class Roles(NamedTuple):
@@ -38,8 +40,8 @@ class Survey(NamedTuple):
 
 def survey_of(head: Head, roles: Roles) -> Survey:
     """Tidying every cell is slow, so a file of draws is first taken as it is."""
-    reason = "a line does not fit the header"
-    for clean in [True, False] if roles.values and not head.decimal_comma else [False]:
+    for clean in [True, False] if roles.values else [False]:
+        reason = "a line does not fit the header"
         try:
             if survey := _attempt(head, roles, clean=clean):
                 return survey
@@ -51,35 +53,45 @@ def survey_of(head: Head, roles: Roles) -> Survey:
 
 def _attempt(head: Head, roles: Roles, *, clean: bool) -> Survey | None:
     """None if a cell that is needed cannot be used."""
-    others = [name for name in columns_of(head) if name not in (*roles.labels, *roles.values)]
     direct: dict[str, Kind] = dict.fromkeys(roles.labels, pl.String)
     direct |= dict.fromkeys(roles.values, pl.Float64)
+    labels = {name: pl.Series(dtype=pl.String) for name in roles.labels}
+    kinds = {name: set(_NUMBERS) for name in columns_of(head) if name not in direct}
+    rows_per_chain, most = Counter[str](), 2**16
+    frames = CellFrames(head, direct if clean else None)
+    with closing(frames.map(partial(_of_piece, head, roles, list(kinds), clean))) as pieces:
+        for piece in pieces:
+            if piece is None:
+                return None
+            rows_per_chain += piece.rows_per_chain
+            kinds = {name: fitting & piece.kinds[name] for name, fitting in kinds.items()}
+            labels = {name: cells.append(piece.labels[name]) for name, cells in labels.items()}
+            if sum(map(len, labels.values())) > most:
+                labels = {name: own_copy(cells.unique()) for name, cells in labels.items()}
+                most = max(most, 2 * sum(map(len, labels.values())))
+    return Survey(clean, {name: c.unique() for name, c in labels.items()}, kinds, rows_per_chain)
+
+
+def _of_piece(
+    head: Head, roles: Roles, others: list[str], clean: bool, piece: pl.LazyFrame
+) -> Survey | None:
     facts = [pl.col(PRIVATE).is_null().all()]
     for name in roles.values:
         wrong = col(name).is_null() if clean else _is_no_number(col(name), head)
         facts.append(~wrong.any().alias(name))
-    for name in roles.labels:
-        # The counts of the chains come in the order of their first rows.
-        facts.append(col(name).unique(maintain_order=name == roles.chain).implode())
-    facts += [col(name).unique().implode() for name in others]
-    if roles.chain:
-        facts.append(col(roles.chain).unique_counts().implode().alias(_COUNTS))
-
-    survey = Survey(clean, {}, {name: {pl.Int64, pl.Float64} for name in others}, Counter())
-    for piece in CellFrames(head, direct if clean else None).pieces():
-        found = piece.select(facts).collect()
-        if not all(found[name][0] for name in (PRIVATE, *roles.values)):
-            return None
-        for name in roles.labels:
-            cells = own_copy(found[name][0])
-            if not _are_labels(cells, head, numbers=name == roles.draw):
-                return None
-            if name == roles.chain:
-                survey.rows_per_chain.update(dict(zip(cells, found[_COUNTS][0], strict=True)))
-            survey.labels[name] = cells.append(survey.labels.get(name, cells.clear())).unique()
-        for name in others:
-            survey.kinds[name] &= _fitting(found[name][0], head)
-    return survey
+    facts += [col(name).unique().implode() for name in roles.labels]
+    # Other columns mostly describe the observation, and so repeat the row before.
+    facts += [cells.filter(cells.ne_missing(cells.shift())).implode() for cells in map(col, others)]
+    rows = piece.collect(engine="in-memory")
+    found = rows.select(facts)
+    if not all(found[name][0] for name in (PRIVATE, *roles.values)):
+        return None
+    labels = {name: own_copy(found[name][0]) for name in roles.labels}
+    if not all(_are_labels(cells, head, numbers=n == roles.draw) for n, cells in labels.items()):
+        return None
+    counts = rows.group_by(chain=col(roles.chain)).len().rows() if roles.chain else []
+    kinds = {name: _fitting(found[name][0], head) for name in others}
+    return Survey(clean, labels, kinds, Counter(dict(counts)))
 
 
 def _number(cells: pl.Expr, head: Head) -> pl.Expr:
@@ -105,9 +117,9 @@ def _fitting(cells: pl.Series, head: Head) -> set[Kind]:
     whole = cell.cast(pl.Int64, strict=False).is_not_null() | exactly_whole
     present = cells.to_frame("cell").lazy().remove(is_missing(cell))
     fits = present.with_columns(number=_number(cell, head)).select(
-        float=plain.all(), int=(plain & whole).all()
+        int=(plain & whole).all(), float=plain.all()
     )
-    return set(compress([pl.Float64, pl.Int64], fits.collect().row(0)))
+    return set(compress(_NUMBERS, fits.collect().row(0)))
 
 
 def type_of(name: str, roles: Roles, surveys: Mapping[Head, Survey]) -> Kind:
@@ -116,7 +128,7 @@ def type_of(name: str, roles: Roles, surveys: Mapping[Head, Survey]) -> Kind:
         return pl.Float64
     if name == roles.model:
         return pl.String
-    for kind in pl.Int64, pl.Float64:
+    for kind in _NUMBERS:
         if all(_suits(kind, name, head, survey) for head, survey in surveys.items()):
             return kind
     return pl.Float64 if name == roles.draw else pl.String

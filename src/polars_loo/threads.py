@@ -1,32 +1,17 @@
-"""Running tasks on our threads, and what the workers of a user's executor need."""
+"""Running tasks on our threads."""
 
 import contextvars
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import replace
 from itertools import chain, islice
 from typing import TypeVar
 
-from ..config import Settings, settings
-from ..errors import InputError
-from ..interrupts import check_wanted
+from .config import settings
+from .interrupts import check_wanted
 
 T = TypeVar("T")
 R = TypeVar("R")
-
-
-def check_executor(executor: object) -> None:
-    if executor is not None and not hasattr(executor, "submit"):
-        raise InputError(
-            "executor= takes a concurrent.futures.Executor, such as a ProcessPoolExecutor, and "
-            f"{type(executor).__name__} has no submit method."
-        )
-
-
-def worker_settings() -> Settings:
-    """Ours, for an executor's worker: it shares the cores with others, and shows no progress."""
-    return replace(settings(), threads=settings().threads or 1, progress=False)
 
 
 def threaded_map(
