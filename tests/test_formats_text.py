@@ -11,6 +11,7 @@ from support import DATA, assert_same, long_table, normal_log_lik
 
 import polars_loo as plo
 from polars_loo.sources.plain import read_table
+from polars_loo.sources.text import read_head
 
 FORMATS = DATA / "formats"
 ARRAY = normal_log_lik(n_obs=5, n_draws=30, n_chains=2)
@@ -215,6 +216,14 @@ def test_a_key_that_starts_like_a_comment_keeps_its_rows(keys, separator, tmp_pa
     assert_same(plo.loo(saved(tmp_path, text + comments)), plo.loo(table))
     data = pl.DataFrame({"obs": keys, "y": range(5), "x": [1, None, 3, None, 5]})
     assert read_table(saved(tmp_path, data.write_csv(separator=separator) + comments)).equals(data)
+
+
+@pytest.mark.parametrize("above", ["", "A title\n#run 7\n"])
+def test_a_comment_with_a_number_is_not_taken_for_the_first_row(above, tmp_path):
+    table = long_table(ARRAY).select(pl.lit("m").alias("model"), pl.all())
+    header, rows = table.write_csv().split("\n", 1)
+    head = read_head(saved(tmp_path, f"{above}{header}\n#exported in 2024\n{rows}"))
+    assert head.names == table.columns and head.first_row[0] == "m"
 
 
 def test_a_line_that_may_be_a_comment_or_a_row_is_named(tmp_path):

@@ -28,7 +28,7 @@ _FILLER = ' \t;|,"\r\n'
 # Spreadsheets often head their row numbers with `#`, which does not start a comment.
 _HASH_COLUMN = re.compile(r'#"?[,;|]')
 # Nor does it below the header, before a key such as `#12` that numbers follow.
-_HASH_KEY = re.compile(r'#\S.*[\t ,;|]"?-?\d')
+_HASH_KEY = re.compile(r'#\S.*[\t,;|] *"?-?\d')
 _SAMPLE_LINES, _LONG_LINE = 50, 4096
 
 
