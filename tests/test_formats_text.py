@@ -218,7 +218,7 @@ def test_a_key_that_starts_like_a_comment_keeps_its_rows(keys, separator, tmp_pa
     assert read_table(saved(tmp_path, data.write_csv(separator=separator) + comments)).equals(data)
 
 
-@pytest.mark.parametrize("above", ["", "A title\n#run 7\n"])
+@pytest.mark.parametrize("above", ["", "A title\n#run 7\n", "A title\n#seeds,1,2,3,4\n"])
 def test_a_comment_with_a_number_is_not_taken_for_the_first_row(above, tmp_path):
     table = long_table(ARRAY).select(pl.lit("m").alias("model"), pl.all())
     header, rows = table.write_csv().split("\n", 1)

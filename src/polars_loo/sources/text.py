@@ -161,11 +161,14 @@ def no_rows(head: Head) -> InputError:
 def read_head(path: Path) -> Head:
     comments, sample = _first_lines(path)
     separator = find_separator(list(sample.values()))
-    rows = [split(text, separator) for text in sample.values()]
+    cells = {line: split(text, separator) for line, text in sample.items()}
+    uncommented = [line for line in sample if line.number not in comments]
+    rows = [cells[line] for line in uncommented]
     start = find_header(rows)
     if comments and start and holds_values(rows[start]) and all(map(is_word, rows[start - 1])):
         start -= 1  # Stan may write fewer names than values, which makes them look like a title.
-    header, below = list(sample)[start], rows[start + 1 :]
+    header = uncommented[start]
+    below = [row for line, row in cells.items() if line.number > header.number]
     names = [name.strip() for name in rows[start]]
     if lacks_row_names(names, below):
         names = ["", *names]
@@ -187,7 +190,10 @@ def read_head(path: Path) -> Head:
 
 
 def _first_lines(path: Path) -> tuple[dict[int, str], dict[Line, str]]:
-    """The text of the comments, and of enough other lines to tell how the table is written."""
+    """The text of the comments, and of enough other lines to tell how the table is written.
+
+    A line that is a comment above the header and a row below it is in both.
+    """
     comments: dict[int, str] = {}
     sample: dict[Line, str] = {}
     n_long = 0
@@ -200,10 +206,9 @@ def _first_lines(path: Path) -> tuple[dict[int, str], dict[Line, str]]:
                     "Save it as a UTF-8 CSV file, or pass Parquet, Arrow, netCDF, Zarr or .npy."
                 )
             bare = text.strip(_FILLER)
-            is_cell = _HASH_COLUMN.match(bare) or (sample and _HASH_KEY.match(bare))
-            if bare.startswith("#") and not is_cell:
+            if is_comment := bare.startswith("#") and not _HASH_COLUMN.match(bare):
                 comments[line.number] = bare[1:]
-            elif bare:
+            if bare and (not is_comment or (sample and _HASH_KEY.match(bare))):
                 sample[line] = text
                 n_long += len(text) > _LONG_LINE
                 if len(sample) == _SAMPLE_LINES or n_long > 2:
