@@ -60,6 +60,11 @@ def names(given: Names | None) -> list[str]:
     return [] if given is None else [given] if isinstance(given, str) else list(given)
 
 
+def changes(columns: pl.Expr) -> pl.Expr:
+    """Where a row differs from the one before. Seeing that is quicker than hashing the rows."""
+    return pl.any_horizontal(columns.ne_missing(columns.shift()))
+
+
 def col(name: str) -> pl.Expr:
     """A user's column. `pl.col` would take `*` or `^...$` for a pattern."""
     if name == "*" or (name.startswith("^") and name.endswith("$")):

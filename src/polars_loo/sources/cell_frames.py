@@ -71,20 +71,26 @@ class CellFrames:
                 while data := file.read(settings().batch_bytes // 4):
                     end = data.rfind(self._line_end) + 1
                     piece = b"".join([rest, memoryview(data)[:end]])
-                    if end and not (b'"' in piece and piece.count(b'"') % 2):
+                    within_quotes = b'"' in piece and piece.count(b'"') % 2
+                    if end and not within_quotes:
                         rest = data[end:]
-                        yield self._scan(piece)
-                    elif len(rest := rest + data) > 8 * settings().batch_bytes + 2**20:
+                        yield self._scan_piece(piece)
+                        continue
+                    rest += data
+                    if len(rest) > 8 * settings().batch_bytes + 2**20:
                         raise OSError("a quote is not closed")
                 if rest:
-                    yield self._scan(rest)
+                    yield self._scan_piece(rest)
         except (EOFError, zlib.error) as error:
             raise OSError(error) from error
 
+    def _scan_piece(self, piece: bytes) -> pl.LazyFrame:
+        if self.as_they_are and self.head.decimal_comma and b"." in piece:
+            raise OSError("Polars takes a point for a decimal mark too, and it may group digits")
+        return self._scan(piece)
+
     def _scan(self, source: Path | bytes, skip_lines: int = 0) -> pl.LazyFrame:
         head, direct = self.head, self.as_they_are or {}
-        if direct and head.decimal_comma and isinstance(source, bytes) and b"." in source:
-            raise OSError("Polars takes a point for a decimal mark too, and it may group digits")
         fields = {
             name: str(head.names.index(name)) for name in columns_of(head) if name in head.names
         }

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import polars as pl
 
 from ..errors import InputError
-from ..schema import PRIVATE, col
+from ..schema import PRIVATE, changes, col
 from .batches import own_copy
 from .cell_frames import CellFrames, Kind, columns_of
 from .cells import as_float, is_missing, no_label, not_a_number, tidy
@@ -81,7 +81,7 @@ def _of_piece(
         facts.append(~wrong.any().alias(name))
     facts += [col(name).unique().implode() for name in roles.labels]
     # Other columns mostly describe the observation, and so repeat the row before.
-    facts += [cells.filter(cells.ne_missing(cells.shift())).implode() for cells in map(col, others)]
+    facts += [col(name).filter(changes(col(name))).implode() for name in others]
     rows = piece.collect(engine="in-memory")
     found = rows.select(facts)
     if not all(found[name][0] for name in (PRIVATE, *roles.values)):

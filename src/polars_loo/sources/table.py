@@ -10,7 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from ..errors import InputError, listed
-from ..schema import PRIVATE, as_obs, col
+from ..schema import PRIVATE, as_obs, changes, col
 from ..scratch import Replay
 from .base import Source, share_count
 from .batches import in_memory, is_plain_scan, naming, read_batches
@@ -218,9 +218,8 @@ class Table(Source):
 
 
 def _unique(rows: pl.DataFrame | pl.LazyFrame) -> pl.DataFrame:
-    """Most rows repeat the one before, which is quicker to see than to hash them."""
-    changed = pl.any_horizontal(pl.all().ne_missing(pl.all().shift()))
-    return rows.lazy().filter(changed).unique().collect()
+    """Most rows repeat the one before."""
+    return rows.lazy().filter(changes(pl.all())).unique().collect()
 
 
 def _between(ascending: pl.Series, start: int, length: int) -> pl.Expr:
