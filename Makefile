@@ -1,7 +1,7 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
-.PHONY: demo test lint docs test-bounds test-pymc test-install bench
+.PHONY: demo test lint docs test-bounds test-install bench
 
 $(BIN)/polars-loo:
 	$(PYTHON) -m venv .venv
@@ -19,7 +19,7 @@ demo: build/sleepstudy.parquet | $(BIN)/polars-loo
 	$(BIN)/polars-loo compare $<
 
 test: .venv/dev
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n auto
 
 lint: .venv/dev
 	$(BIN)/ruff check .
@@ -34,27 +34,17 @@ test-bounds: .venv/dev
 	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q -k "not other_processors" \
 		tests/test_kernels.py tests/test_awkward.py tests/test_layouts.py tests/test_checks.py
 
-# PyMC 6 and ArviZ 1 need Python 3.12, and ArviZ's two lines cannot share an environment.
-PYTHON312 ?= python3.12
-
-.venv-pymc/ready: pyproject.toml
-	$(PYTHON312) -m venv --clear .venv-pymc
-	.venv-pymc/bin/python -m pip install --quiet -e ".[pymc]" pytest hypothesis
-	touch $@
-
-test-pymc: .venv-pymc/ready
-	REQUIRE_PYMC=1 .venv-pymc/bin/pytest -q tests/test_pymc.py
-
 test-install: .venv/dev
 	$(BIN)/python .ci/check_install.py
 
+# ArviZ's two lines cannot share an environment.
 .venv-arviz0/ready:
 	$(PYTHON) -m venv --clear .venv-arviz0
 	.venv-arviz0/bin/python -m pip install --quiet arviz==0.23.4
 	touch $@
 
 .venv-arviz1/ready:
-	$(PYTHON312) -m venv --clear .venv-arviz1
+	$(PYTHON) -m venv --clear .venv-arviz1
 	.venv-arviz1/bin/python -m pip install --quiet "arviz>=1,<2"
 	touch $@
 

@@ -1,14 +1,11 @@
 """Install the wheel, the sdist and the repository into empty environments, and run the main job.
 
-Each kind of install is tried on the oldest and the newest Python, with the oldest or the newest
-dependencies that pyproject.toml allows, and with no extras.
+The core is tried alone and then with the `plot` extra, on every Python that the project supports.
 """
 
-import os
 import subprocess
 import sys
 import tempfile
-import tomllib
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -36,29 +33,41 @@ else:
     sys.exit("plots worked without their extra")
 """
 
+PLOT_JOB = """
+import polars as pl, polars_loo as plo
+
+pointwise = plo.loo(plo.example("milk"))
+plo.plot.compare(plo.compare(pointwise)).save("compare.svg")
+assert "M_4" in open("compare.svg").read()
+assert "M_4 predicts best" in plo.report(pointwise, "report.html").read_text()
+assert plo.example("milk").head(4000).select(pl.col("log_lik").loo.lpd()).item() > 0
+"""
+
 
 def run(*command, **options):
     subprocess.run(command, check=True, **options)
 
 
 def main():
-    declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    oldest = [requirement.replace(">=", "==") for requirement in declared]
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         run(sys.executable, "-m", "build", "--outdir", folder, ROOT, stdout=subprocess.DEVNULL)
         (wheel,), (sdist,) = folder.glob("*.whl"), folder.glob("*.tar.gz")
         assert wheel.stat().st_size < MAX_WHEEL_BYTES, wheel.stat().st_size
-        for minor, pins in [(11, oldest), (11, []), (13, oldest), (13, [])]:
-            home = folder / f"3.{minor}-{'oldest' if pins else 'newest'}"
-            run(os.environ.get(f"PYTHON3{minor}", f"python3.{minor}"), "-m", "venv", home)
-            pip = home / "bin/python", "-m", "pip", "--quiet"
-            for number, package in enumerate([wheel, sdist, f"git+{ROOT.as_uri()}"]):
-                run(*pip, "install", package, *pins)
-                (work := home / f"work{number}").mkdir()
-                run(home / "bin/python", "-c", JOB, cwd=work)
-                run(*pip, "uninstall", "--yes", "polars-loo")
-                print(f"{home.name}: {Path(package).name} works", flush=True)
+        packages = {"wheel": wheel.as_uri(), "sdist": sdist.as_uri(), "git": f"git+{ROOT.as_uri()}"}
+        for version in "3.14", "3.15":
+            # From outside the checkout, whose .python-version may hide the other interpreter.
+            run(f"python{version}", "-m", "venv", home := folder / version, cwd=folder)
+            python = home / "bin/python"
+            for extra, job in ("", JOB), ("[plot]", PLOT_JOB):
+                for kind, url in packages.items():
+                    run(python, "-m", "pip", "--quiet", "install", f"polars-loo{extra} @ {url}")
+                    (work := home / f"{kind}{extra}").mkdir()
+                    run(python, "-c", job, cwd=work)
+                    if (version, kind) == ("3.15", "wheel"):
+                        run(python, "-X", "lazy_imports=all", "-c", job, cwd=work)
+                    run(python, "-m", "pip", "--quiet", "uninstall", "--yes", "polars-loo")
+                    print(f"Python {version}: polars-loo{extra} works from {kind}", flush=True)
 
 
 if __name__ == "__main__":

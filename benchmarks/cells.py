@@ -44,7 +44,9 @@ def floors(grid, table, array=None):
     """For each interface, a call that only looks at the input once."""
     script = "import polars, sys; polars.scan_parquet(sys.argv[1]).max().collect()"
     return {
-        "array": lambda: pl.DataFrame(list(map(pl.Series, "ab", array.reshape(2, -1)))).max(),
+        "array": lambda: pl.DataFrame(
+            list(map(pl.Series, "ab", array.reshape(2, -1), strict=True))
+        ).max(),
         "DataFrame": table.max,
         "LazyFrame": lambda: table.lazy().max().collect(),
         "expression": partial(aggregated, table, pl.all().max()),

@@ -1,7 +1,6 @@
-"""`from_pymc`, by really sampling. Set REQUIRE_PYMC to fail, not skip, when PyMC is missing."""
+"""`from_pymc`, by really sampling."""
 
 import multiprocessing
-import os
 import pickle
 import re
 from concurrent.futures import ProcessPoolExecutor
@@ -10,17 +9,13 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+import pymc as pm
 import pytest
 from conjugate import errors_in_mcse
 from scipy import stats
 from support import DATA
 
 import polars_loo as plo
-
-if os.environ.get("REQUIRE_PYMC"):
-    import pymc as pm
-else:
-    pm = pytest.importorskip("pymc")
 
 QUIET = {"cores": 1, "progressbar": False, "compute_convergence_checks": False}
 

@@ -2,12 +2,12 @@
 
 import importlib
 import os
-import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from types import ModuleType
+from typing import TypeAliasType, get_args
 
 
 class InputError(ValueError):
@@ -53,7 +53,10 @@ def unreadable(owner: str, error: BaseException) -> InputError:
     )
 
 
-def check_choice(name: str, value: object, choices: Iterable[object]) -> None:
+def check_choice(name: str, value: object, choices: Iterable[object] | TypeAliasType) -> None:
+    """`choices` may be the alias of a Literal."""
+    if isinstance(choices, TypeAliasType):
+        choices = get_args(choices.__value__)
     if value not in (choices := list(choices)):
         raise InputError(
             f"{name}={value!r} is not known. The choices are {listed(choices, most=20)}."
@@ -62,10 +65,7 @@ def check_choice(name: str, value: object, choices: Iterable[object]) -> None:
 
 def warn(message: str, category: type[Warning]) -> None:
     """Warn from the first frame outside this package."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_code.co_filename.startswith(os.path.dirname(__file__)):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+    warnings.warn(message, category, skip_file_prefixes=(os.path.dirname(__file__),))
 
 
 def require(module: str, extra: str) -> ModuleType:
@@ -84,7 +84,7 @@ def reading(label: str) -> Iterator[None]:
     """HDF5, Zarr and their codecs report a damaged file with errors of many types."""
     try:
         yield
-    except (InputError, ImportError, MemoryError):
+    except InputError, ImportError, MemoryError:
         raise
     except Exception as error:
         raise unreadable(label, error) from error

@@ -31,7 +31,7 @@ class LooNamespace:
         self._expr = expr
 
     def psis(
-        self, *, chain: Label = "chain", draw: Label = "draw", r_eff: "REff" = "auto"
+        self, *, chain: Label = "chain", draw: Label = "draw", r_eff: REff = "auto"
     ) -> pl.Expr:
         """PSIS-LOO of each group, as a Struct of the pointwise columns.
 
@@ -48,7 +48,7 @@ class LooNamespace:
 
         return _pointwise(psis_method(r_eff), self._groups(chain, draw))
 
-    def psis_list(self, *, n_chains: int | None = None, r_eff: "REff" = "auto") -> pl.Expr:
+    def psis_list(self, *, n_chains: int | None = None, r_eff: REff = "auto") -> pl.Expr:
         """PSIS-LOO of each row of a List or Array column that holds `n_chains` end to end.
 
         Examples
@@ -105,9 +105,7 @@ class LooNamespace:
         }
 
 
-def _pointwise(
-    method: "Method", inputs: dict[str, pl.Expr], n_chains: int | None = None
-) -> pl.Expr:
+def _pointwise(method: Method, inputs: dict[str, pl.Expr], n_chains: int | None = None) -> pl.Expr:
     warned = False
 
     def finish(computed: pl.DataFrame) -> pl.Series:
@@ -124,12 +122,12 @@ def _pointwise(
     return _apply(method.statistic, inputs, finish, pl.Struct(POINTWISE), n_chains)
 
 
-def _number(statistic: "Statistic", name: str, inputs: dict[str, pl.Expr]) -> pl.Expr:
+def _number(statistic: Statistic, name: str, inputs: dict[str, pl.Expr]) -> pl.Expr:
     return _apply(statistic, inputs, lambda computed: computed[name], pl.Float64())
 
 
 def _apply(
-    statistic: "Statistic",
+    statistic: Statistic,
     inputs: dict[str, pl.Expr],
     finish: Callable[[pl.DataFrame], pl.Series],
     dtype: pl.DataType,

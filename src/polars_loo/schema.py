@@ -3,13 +3,11 @@
 import re
 from collections.abc import Iterable, Sequence
 from functools import partial, reduce
-from typing import TypeVar
 
 import polars as pl
 
 from .errors import InputError
 
-Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
 Names = str | Sequence[str]
 
 DEFAULT_MODEL = "model"
@@ -129,7 +127,7 @@ def cast_key(key: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     return pl.struct(cast_key(key.struct.field(n), kind).alias(n) for n, kind in fields)
 
 
-def stack_models(tables: Sequence[Frame]) -> Frame:
+def stack_models[Frame: (pl.DataFrame, pl.LazyFrame)](tables: Sequence[Frame]) -> Frame:
     """Concatenate tables of several models, whose key types and other columns may differ."""
     if len(tables) == 1:
         return tables[0]

@@ -5,18 +5,14 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice
-from typing import TypeVar
 
 from .config import settings
 from .interrupts import check_wanted
 
-T = TypeVar("T")
-R = TypeVar("R")
 
-
-def threaded_map(
+def threaded_map[T, R](
     function: Callable[[T], R], items: Iterable[T], *, most: int | None = None
-) -> Generator[R, None, None]:
+) -> Generator[R]:
     """Like `map`, on our threads, with at most `most` items under way."""
     workers = min(settings().workers, most or settings().workers)
     items = iter(items)

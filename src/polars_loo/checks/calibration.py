@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, get_args
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -18,12 +18,12 @@ from ..threads import threaded_map
 if TYPE_CHECKING:
     from ..kernels.uniformity import Pointwise
 
-Test: TypeAlias = Literal["pot", "prit", "piet"]
+type Test = Literal["pot", "prit", "piet"]
 _STEP = 2**15
 
 
 def _read(verb: str, predictions: Any, test: Test, alpha: float, **options: Any) -> Input:
-    check_choice("test", test, get_args(Test))
+    check_choice("test", test, Test)
     if not 0 < alpha < 1:
         raise InputError(f"alpha={alpha!r}: give a level between 0 and 1, such as 0.01.")
     return Input(
@@ -36,7 +36,7 @@ class _Sample(NamedTuple):
 
     obs: pl.Series
     pit: NDArray[np.float64]
-    pointwise: "Pointwise"
+    pointwise: Pointwise
 
 
 def _tested_pit(rows: pl.DataFrame, test: Test) -> NDArray[np.float64]:

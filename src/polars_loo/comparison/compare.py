@@ -1,6 +1,6 @@
 """The comparison table."""
 
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 import polars as pl
 
@@ -106,7 +106,8 @@ def compare(
             pointwise, metric, by=by, baseline=baseline, data=data, unmatched=unmatched
         )
     factor = scale_factor(scale)
-    check_choice("weights", weights, [*get_args(WeightMethod), None])
+    if weights is not None:
+        check_choice("weights", weights, WeightMethod)
     optional = ["p_eff", *flags.DIAGNOSTIC_COLUMNS, "y", "target", APPROXIMATION, "method"]
     table = Input("compare", pointwise, ["elpd"], optional, by=by, data=data, unmatched=unmatched)
 

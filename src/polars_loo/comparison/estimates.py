@@ -1,7 +1,7 @@
 """Totals and their standard errors, of all observations or from a subsample of them."""
 
 import math
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import polars as pl
 
@@ -13,7 +13,7 @@ APPROXIMATION = "elpd_approx"
 """The column that marks a subsampled table. Rows outside the sample have the method below."""
 NOT_SAMPLED = "approximation"
 
-Scale: TypeAlias = Literal["log", "negative_log", "deviance"]
+type Scale = Literal["log", "negative_log", "deviance"]
 _SCALES = {"log": 1, "negative_log": -1, "deviance": -2}
 
 
@@ -90,4 +90,6 @@ def p_worse(gain: pl.Series, se: pl.Series) -> pl.Series:
             return None
         return 0.5 * math.erfc(ahead / error / math.sqrt(2)) if error else float(ahead < 0)
 
-    return pl.Series("p_worse", list(map(probability, gain.to_list(), se.to_list())), pl.Float64)
+    return pl.Series(
+        "p_worse", list(map(probability, gain.to_list(), se.to_list(), strict=True)), pl.Float64
+    )

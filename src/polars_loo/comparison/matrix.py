@@ -27,7 +27,7 @@ class Matrix:
         ends = [keys.height]
         if rows.by:
             ends = keys.group_by(rows.by, maintain_order=True).len()["len"].cum_sum().to_list()
-        self.groups = list(map(slice, [0, *ends], ends))
+        self.groups = list(map(slice, [0, *ends[:-1]], ends, strict=True))
         """The columns of each group, in the order in which `ranked` puts the groups."""
         self._row: Callable[[int, slice], NDArray[np.float64]]
         if rows.aligned and in_order:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
@@ -18,7 +18,7 @@ from .matrix import Matrix
 from .pairs import check_comparable, ranked
 from .rows import Rows
 
-WeightMethod: TypeAlias = Literal["stacking", "pseudo_bma", "pseudo_bma_plus"]
+type WeightMethod = Literal["stacking", "pseudo_bma", "pseudo_bma_plus"]
 _Elpd = Callable[[Sequence[int]], Floats]
 _Take = Callable[..., Floats]
 """`Matrix.take`."""
@@ -138,7 +138,7 @@ def weights(
     >>> plo.weights(pointwise, method="pseudo_bma")["weight"].round(2).to_list()
     [0.9, 0.04, 0.03, 0.02]
     """
-    check_choice("method", method, get_args(WeightMethod))
+    check_choice("method", method, WeightMethod)
     optional = ["y", "target", APPROXIMATION, "method"]
     table = Input("weights", pointwise, ["elpd"], optional, by=by, data=data, unmatched=unmatched)
 

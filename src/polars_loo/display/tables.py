@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, Literal
 
 import polars as pl
 
@@ -11,7 +11,7 @@ from ..errors import InputError, check_choice
 from . import cells
 from .markup import Column, as_html, as_latex, as_markdown
 
-Format: TypeAlias = Literal["markdown", "latex", "html"]
+type Format = Literal["markdown", "latex", "html"]
 
 # Each estimate and the standard error that follows it in brackets.
 _ERRORS = {
@@ -63,7 +63,7 @@ def format_table(table: Any, *, format: Format = "markdown", digits: int | None 
     | M_1   |          -3.3 (2.0) |    0.95 |
     | M_2   |          -3.7 (2.1) |    0.96 |
     """
-    check_choice("format", format, get_args(Format))
+    check_choice("format", format, Format)
     if digits is not None and (type(digits) is not int or not 0 <= digits <= 9):
         raise InputError(f"digits={digits!r}: give a whole number from 0 to 9.")
     frame = as_frame(table, "plo.format_table").lazy().collect()
@@ -91,7 +91,7 @@ def rounded(frame: pl.DataFrame, digits: int | None = None) -> list[Column]:
         show = number_format(name, error, digits)
         words = [show(value) for value in series]
         if error is not None:
-            words = list(map(cells.with_error, words, map(show, error)))
+            words = list(map(cells.with_error, words, map(show, error), strict=True))
             name = cells.with_error(name, error.name)
         columns.append(Column(cells.text_of(name), words, True))
     return columns

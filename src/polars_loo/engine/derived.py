@@ -34,17 +34,15 @@ class _Regrouped(BlockSource):
 
     inputs: Sequence[Source]
     rules: Rules
-    _filled: "Regrouper | None" = field(default=None, init=False)
+    _filled: Regrouper | None = field(default=None, init=False)
 
-    def _pour(
-        self, source: Source, change: Callable[[Block], Block], regrouper: "Regrouper"
-    ) -> None:
+    def _pour(self, source: Source, change: Callable[[Block], Block], regrouper: Regrouper) -> None:
         def gather(results: Iterator[Done[Block]]) -> None:
             regrouper.add_blocks(source, (done.result for done in results))
 
         fold(source, change, gather, self.rules)
 
-    def _start(self, *, summing: bool = False) -> "Regrouper":
+    def _start(self, *, summing: bool = False) -> Regrouper:
         from .regroup import Regrouper
 
         self._filled = Regrouper(self.label, summing=summing)

@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import call
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -28,8 +28,6 @@ from .faults import (
     repeated_draw,
 )
 
-T = TypeVar("T")
-R = TypeVar("R")
 _FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 
 
@@ -46,7 +44,7 @@ class Rules:
     """Leave blocks as large as they come, and floats as they lie in memory."""
 
 
-class Done(NamedTuple, Generic[T]):
+class Done[T](NamedTuple):
     model: str
     keys: pl.DataFrame
     result: T
@@ -66,7 +64,7 @@ class Ledger:
         check_model_count(len(self.samples))
 
 
-def fold(
+def fold[T, R](
     source: Source,
     work: Callable[[Block], T],
     gather: Callable[[Iterator[Done[T]]], R],
@@ -112,7 +110,7 @@ def _blocks(source: Source, advance: Callable[[int], None]) -> Iterator[Block]:
             advance(block.keys.height * len(block.draws))
 
 
-def _pass(
+def _pass[T, R](
     source: Source,
     loaders: Iterator[Loader],
     size: Callable[[], int | None],
@@ -171,14 +169,14 @@ class _KeyLog:
                 raise NotWhole
 
 
-class _Outcome(NamedTuple, Generic[T]):
+class _Outcome[T](NamedTuple):
     sample: Sample
     keys: pl.DataFrame
     faults: list[NotFinite]
     done: Done[T] | None
 
 
-def _task(
+def _task[T](
     load: Loader, work: Callable[[Block], T], rules: Rules, block_bytes: int
 ) -> list[_Outcome[T]]:
     outcomes = []

@@ -51,7 +51,7 @@ def eager_or_deferred(
 
 def _interruptible(
     frames: Iterator[pl.DataFrame], nothing: pl.DataFrame
-) -> Generator[pl.DataFrame, None, None]:
+) -> Generator[pl.DataFrame]:
     """Polars can stop a source only between its frames: yield empty ones while the work runs."""
     context, caller = copy_context(), Interest()
     context.run(interest.set, caller)

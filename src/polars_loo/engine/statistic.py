@@ -60,7 +60,7 @@ def score(
     executor: Executor | None,
     *,
     keep_open: bool = False,
-) -> Generator[Scored, None, None]:
+) -> Generator[Scored]:
     """A table for each source, given only once all of that source has been checked."""
     check_executor(executor)
     statistics = [statistic] * len(sources) if isinstance(statistic, Statistic) else statistic

@@ -1,7 +1,7 @@
 """Four real studies, rebuilt from their parameter draws. `data/CREDITS.md` names their authors."""
 
 from pathlib import Path
-from typing import Literal, TypeAlias, get_args
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -10,8 +10,8 @@ from ..errors import check_choice
 from ..schema import Names, names
 from .studies import STUDIES
 
-Study: TypeAlias = Literal["milk", "sleepstudy", "roaches", "eight_schools"]
-Table: TypeAlias = Literal["draws", "data", "posterior", "predictive"]
+type Study = Literal["milk", "sleepstudy", "roaches", "eight_schools"]
+type Table = Literal["draws", "data", "posterior", "predictive"]
 
 _FOLDER = Path(__file__).parent / "data"
 
@@ -39,8 +39,8 @@ def example(name: Study, table: Table = "draws", *, models: Names | None = None)
     >>> plo.example("sleepstudy", "data").columns
     ['obs', 'y', 'Days', 'Subject']
     """
-    check_choice("name", name, get_args(Study))
-    check_choice("table", table, get_args(Table))
+    check_choice("name", name, Study)
+    check_choice("table", table, Table)
     data = pl.read_parquet(_FOLDER / name / "data.parquet", glob=False)
     if table == "data":
         return data

@@ -23,9 +23,7 @@ def _windows() -> NDArray[np.float32]:
     return np.lib.stride_tricks.sliding_window_view(ring, DRAWS)
 
 
-def bootstrap_sums(
-    elpd: NDArray[np.float64], seed: "np.random.SeedSequence"
-) -> NDArray[np.float64]:
+def bootstrap_sums(elpd: NDArray[np.float64], seed: np.random.SeedSequence) -> NDArray[np.float64]:
     """Per draw of exponential weights: each model's weighted elpd, and last the weights' sum.
 
     Only differences between models matter. Those are summed, a few thousand at a time, in single

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 import numpy as np
@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
-F = TypeVar("F", bound=Callable[..., Any])
 
 _OPTIONS = {
     # Kernels run on our thread pool: numba's own threads break in forked and concurrent callers.
@@ -47,7 +46,7 @@ class _Cache(FunctionCache):
             super().save_overload(signature, compiled)
 
 
-def kernel(function: F) -> F:
+def kernel[F: Callable[..., Any]](function: F) -> F:
     """Compile a function that Python calls, and keep the machine code on disk if possible."""
     compiled = numba.njit(**_OPTIONS)(function)
     with suppress(RuntimeError):  # Nowhere to write: compile once per process instead.
@@ -55,12 +54,12 @@ def kernel(function: F) -> F:
     return compiled
 
 
-def step(function: F) -> F:
+def step[F: Callable[..., Any]](function: F) -> F:
     """Compile a function that only kernels call."""
     return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
 
 
-def exact_step(function: F) -> F:
+def exact_step[F: Callable[..., Any]](function: F) -> F:
     """A step that depends on how it rounds, so that its arithmetic may not be reordered."""
     return numba.njit(no_cpython_wrapper=True, **_OPTIONS | {"fastmath": False})(function)
 

@@ -26,7 +26,7 @@ class Affine(NamedTuple):
         scaled = centred * self.factor if self.factor.ndim == 1 else centred @ self.factor.T
         return scaled + self.new_mean
 
-    def inverse(self) -> "Affine":
+    def inverse(self) -> Affine:
         factor = 1 / self.factor if self.factor.ndim == 1 else np.linalg.inv(self.factor)
         return Affine(self.new_mean, np.asarray(factor, float), self.old_mean)
 

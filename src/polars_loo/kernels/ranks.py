@@ -1,28 +1,11 @@
 """R-hat, ESS and MCSE (Vehtari, Gelman, Simpson, Carpenter, Bürkner 2021)."""
 
-from collections.abc import Callable
-from functools import lru_cache
-from typing import Any, Generic, TypeVar
+from functools import cached_property, lru_cache
 
 import numpy as np
 
 from .ess import ess, split_chains
 from .jit import Floats, Ints, kernel, readonly, step
-
-T = TypeVar("T")
-
-
-class _Kept(Generic[T]):
-    """`cached_property`, without the lock that all instances share in Python 3.11."""
-
-    def __init__(self, compute: Callable[[Any], T]) -> None:
-        self._compute = compute
-
-    def __get__(self, owner: Any, _: Any = None) -> T:
-        if owner is None:
-            raise AttributeError(self._compute.__name__)
-        value = vars(owner)[self._compute.__name__] = self._compute(owner)
-        return value
 
 
 @step
@@ -85,7 +68,7 @@ class Diagnostics:
     def _ess(self, x: Floats) -> Floats:
         return ess(self._split(x), self._chains)
 
-    @_Kept
+    @cached_property
     def _sorted(self) -> tuple[Floats, Ints]:
         x = self._split(self._all)
         order = np.argsort(x, axis=1)
@@ -97,7 +80,7 @@ class Diagnostics:
         below, above, share = x[:, int(position)], x[:, int(np.ceil(position))], position % 1
         return np.where(below == above, below, (1 - share) * below + share * above)
 
-    @_Kept
+    @cached_property
     def _scores(self) -> tuple[Floats, Floats]:
         ascending, order = self._sorted
         n, z, folded = order.shape[1], np.empty_like(ascending), np.empty_like(ascending)
@@ -142,7 +125,7 @@ class Diagnostics:
     def ess_mean(self) -> Floats:
         return self._ess(self._all)
 
-    @_Kept
+    @cached_property
     def _squares(self) -> Floats:
         centred = self._all - self._all.mean(axis=1, keepdims=True)
         return np.square(centred, out=centred)

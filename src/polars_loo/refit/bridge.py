@@ -134,7 +134,7 @@ def _evidence(model: str, posterior: Posterior, seed: int | None) -> pl.DataFram
     return pl.DataFrame([row | found._asdict()], EVIDENCE).fill_nan(None)
 
 
-def _doubt(found: "Bridge", n_terms: int) -> str | None:
+def _doubt(found: Bridge, n_terms: int) -> str | None:
     limit = k_threshold(n_terms)
     causes = {
         NOT_CONVERGED: not found.converged,

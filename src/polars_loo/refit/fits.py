@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -20,7 +20,7 @@ from ..sources import Block, Draws, DrawsLike, Request, Source, open_sources
 from .observations import Observations
 from .posterior import Floats
 
-Refit: TypeAlias = Callable[[pl.DataFrame], DrawsLike]
+type Refit = Callable[[pl.DataFrame], DrawsLike]
 """Fits the model without some keys, and returns every observation's log-likelihood."""
 
 A_REFIT = "a function refit(keys)"
@@ -43,7 +43,7 @@ class Refitter:
     y: str | pl.Expr | None = None
     """Where the response is in what `refit` returns."""
 
-    def without(self, obs: pl.Series, partner: pl.Series | None) -> "closing[Fit]":
+    def without(self, obs: pl.Series, partner: pl.Series | None) -> closing[Fit]:
         """`partner` is what another fit leaves out, to check the two against each other."""
         result = self.refit(self.observations.keys(obs))
         if result is None or isinstance(result, dict):

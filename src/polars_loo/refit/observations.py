@@ -20,7 +20,7 @@ class Observations:
     key: Sequence[str]
 
     @classmethod
-    def of(cls, data: Any, obs: Names | None, what: str = "data=") -> "Observations":
+    def of(cls, data: Any, obs: Names | None, what: str = "data=") -> Observations:
         table = as_frame(data, what).lazy().collect()
         if (key := names(obs)) in ([], ["obs"]):
             table, key = with_default_key(table, None)

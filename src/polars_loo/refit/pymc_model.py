@@ -2,7 +2,6 @@
 
 import math
 import pickle
-import re
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -16,9 +15,7 @@ from .posterior import Floats
 # Compiled functions keep their buffers, and compiling changes global settings.
 one_at_a_time = threading.RLock()
 
-_UNNORMALIZED = ("Flat", "HalfFlat", "CAR", "ICAR", "CustomDist", "CustomSymbolicDist")
-# PyMC 5.28 gives the LKJ densities a wrong constant, and 6.5 the right one.
-_LKJ, _LKJ_NORMALIZED_FROM = ("LKJCorr", "_LKJCholeskyCov"), (6, 5)
+_UNNORMALIZED = {"Flat", "HalfFlat", "CAR", "ICAR", "CustomDist", "CustomSymbolicDist"}
 
 
 class FlatModel:
@@ -135,13 +132,9 @@ def _forward(model: Any) -> Callable[..., Any]:
 
 def keeps_every_constant(model: Any) -> bool:
     """Whether the log density is known to integrate to the marginal likelihood."""
-    import pymc
-
-    version = tuple(map(int, re.findall(r"\d+", pymc.__version__)[:2]))
-    doubtful = {*_UNNORMALIZED, *(_LKJ if version < _LKJ_NORMALIZED_FROM else ())}
     return (
         not model.potentials
-        and not doubtful & _distributions_within(model.basic_RVs)
+        and not _UNNORMALIZED & _distributions_within(model.basic_RVs)
         and all(_is_transformed_as_usual(model, rv) for rv in model.free_RVs)
     )
 

@@ -26,7 +26,7 @@ class Response:
     prefers_data: bool
 
     @classmethod
-    def of(cls, observations: Observations, y: str | pl.Expr | None) -> "Response":
+    def of(cls, observations: Observations, y: str | pl.Expr | None) -> Response:
         expr = y if isinstance(y, pl.Expr) else col(y or "y")
         if not set(expr.meta.root_names()) <= set(observations.table.columns):
             return cls(None, y, False)

@@ -4,7 +4,7 @@ import math
 from concurrent.futures import Executor
 from functools import partial
 from numbers import Real
-from typing import Any, Literal, TypeAlias, Unpack
+from typing import Any, Literal, Unpack
 
 import numpy as np
 import polars as pl
@@ -18,7 +18,7 @@ from ..sources import Block, DrawsLike, ReadOptions, Request, is_lazy, open_sour
 from .pointwise import Job, Method, run
 from .reliability import k_threshold, verdict
 
-REff: TypeAlias = Literal["auto"] | float
+type REff = Literal["auto"] | float
 
 PSIS_COLUMNS = ("elpd", "p_eff", "lpd", "mcse", "pareto_k", "ess", "r_eff", "verdict")
 

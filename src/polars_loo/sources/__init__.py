@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import polars as pl
 
@@ -40,7 +40,7 @@ __all__ = [
     "open_sources",
 ]
 
-DrawsLike: TypeAlias = Any
+type DrawsLike = Any
 """A frame, an Arrow stream, paths, an array, a fit, `from_function(...)`, or a dict of these."""
 
 

@@ -33,7 +33,7 @@ class _Item:
     def paths(self) -> list[Path]:
         return list(dict.fromkeys(file.path for file in self.files))
 
-    def absorb(self, other: "_Item") -> None:
+    def absorb(self, other: _Item) -> None:
         self.texts += other.texts
         self.files += other.files
         self.models |= other.models

@@ -36,14 +36,14 @@ class Draws:
     """False when `draw` only numbers rows that came in no particular order."""
 
     @classmethod
-    def of(cls, chain: Any, draw: Any, *, ordered: bool = True) -> "Draws":
+    def of(cls, chain: Any, draw: Any, *, ordered: bool = True) -> Draws:
         """From two sequences of labels; a `chain` of None means one chain."""
         chain = np.zeros(len(draw), np.int64) if chain is None else chain
         ids = [pl.Series("chain", chain), pl.Series("draw", draw)]
         return cls(pl.DataFrame([_as_label(labels) for labels in ids]), ordered)
 
     @classmethod
-    def grid(cls, chains: Any, draws: Any) -> "Draws":
+    def grid(cls, chains: Any, draws: Any) -> Draws:
         """Every draw label for the first chain, then for the second, and so on."""
         return cls.of(np.repeat(chains, len(draws)), np.tile(draws, len(chains)))
 
@@ -51,7 +51,7 @@ class Draws:
         return self.ids.height
 
     @cached_property
-    def in_order(self) -> tuple["Draws", NDArray[np.intp] | None]:
+    def in_order(self) -> tuple[Draws, NDArray[np.intp] | None]:
         """These draws sorted by chain and draw, and the positions that sort them, if any move."""
         chain, draw = self._ranks
         if self._rising:
@@ -89,7 +89,7 @@ class Draws:
     def _ranks(self) -> list[NDArray[Any]]:
         return [(s if s.dtype.is_numeric() else s.rank("dense")).to_numpy() for s in self.ids]
 
-    def same_as(self, other: "Draws") -> bool:
+    def same_as(self, other: Draws) -> bool:
         return self is other or self.ids.equals(other.ids)
 
     def describe(self, position: int) -> str:
@@ -153,7 +153,7 @@ class Source(ABC):
         """`obs` and some of the `extras`, a row per observation; with `model` if it has several."""
         raise NotImplementedError
 
-    def restrict(self, predicate: pl.Expr) -> "Source":
+    def restrict(self, predicate: pl.Expr) -> Source:
         """Skip, if it can, what a predicate on `model`, `obs` and the key columns excludes."""
         return self
 
@@ -165,7 +165,7 @@ class Source(ABC):
         """Whether it can be pickled and read by another process."""
         return True
 
-    def split(self) -> list["Source"]:
+    def split(self) -> list[Source]:
         """Parts with whole observations, each a task for an executor."""
         return [self]
 

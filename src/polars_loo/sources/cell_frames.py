@@ -5,7 +5,6 @@ from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import TypeVar
 
 import polars as pl
 
@@ -19,7 +18,6 @@ from .paths import partitions
 from .text import Head, lines, open_bytes
 
 Kind = type[pl.DataType]
-T = TypeVar("T")
 
 
 def columns_of(head: Head) -> list[str]:
@@ -56,7 +54,7 @@ class CellFrames:
     def whole(self) -> pl.LazyFrame:
         return self._scan(self.head.file, self.head.header.number)
 
-    def map(self, function: Callable[[pl.LazyFrame], T]) -> Generator[T, None, None]:
+    def map[T](self, function: Callable[[pl.LazyFrame], T]) -> Generator[T]:
         """A result for each piece. With a few under way, no core waits for the file."""
         return threaded_map(function, self._pieces(), most=3)
 

@@ -1,7 +1,7 @@
 """Which kind of draws `scan` and `convert` are asked for, when the verb does not settle it."""
 
 from contextlib import suppress
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from ..errors import InputError, check_choice
 from ..schema import names
@@ -12,7 +12,7 @@ from .lists import Lists
 from .request import PARAMETERS, ReadOptions, Request
 from .table import Table
 
-Kind: TypeAlias = Literal["log_lik", "y_rep", "y_mean", "parameters"]
+type Kind = Literal["log_lik", "y_rep", "y_mean", "parameters"]
 _OF_OBSERVATIONS = ("log_lik", "y_rep", "y_mean")
 
 

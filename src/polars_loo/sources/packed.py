@@ -61,7 +61,7 @@ def _described(text: str, n_draws: int) -> Draws | None:
         chains = [run.chain for run in runs for _ in range(run.count)]
         numbers = [run.first + run.step * np.arange(run.count) for run in runs]
         return Draws.of(chains, np.concatenate(numbers))
-    except (ValueError, TypeError, LookupError, OverflowError):
+    except ValueError, TypeError, LookupError, OverflowError:
         return None
 
 

@@ -127,7 +127,7 @@ class Chain:
         return None if samples is None else self._thinned(samples)
 
     @cached_property
-    def fit(self) -> "Chain | None":
+    def fit(self) -> Chain | None:
         """The file that generated quantities were computed from, if it is at hand."""
         found = (Chain(read_head(path)) for path in self._places_of_fit() if path.is_file())
         # cmdstanpy may give the quantities the same file name as their fit.
@@ -143,7 +143,7 @@ class Chain:
         places = [place for name in names for place in (folder / name, folder / name.name, name)]
         return [Path(f"{place}{suffix}") for place in places for suffix in ("", ".gz")]
 
-    def difference(self, other: "Chain") -> Difference | None:
+    def difference(self, other: Chain) -> Difference | None:
         header = other.head.header.number
         for name in _OF_THE_RUN:
             ours, theirs = self.settings.get(name), other.settings.get(name)

@@ -155,7 +155,7 @@ class Table(Source):
             return None
         return sum(part.frame.lazy().select(pl.len()).collect().item() for part in self.parts)
 
-    def restrict(self, predicate: pl.Expr) -> "Table":
+    def restrict(self, predicate: pl.Expr) -> Table:
         if self.stream:
             return self
         origins = {"obs": self.columns.key, "model": (self.columns.model,)}
@@ -171,7 +171,7 @@ class Table(Source):
         ]
         return self._where(predicate, derived).replace(restricted=True)
 
-    def _where(self, predicate: pl.Expr, derived: Sequence[pl.Expr] = ()) -> "Table":
+    def _where(self, predicate: pl.Expr, derived: Sequence[pl.Expr] = ()) -> Table:
         keep = partial(_filtered, derived=derived, predicate=predicate)
         return self.replace(parts=[_narrowed(part, keep) for part in self.parts])
 

@@ -48,7 +48,7 @@ def open_bytes(path: Path) -> BinaryIO:
     return cast(BinaryIO, gzip.open(path)) if zipped else path.open("rb", buffering=2**20)
 
 
-def lines(path: Path, *, may_be_cut: bool = False) -> Generator[Line, None, None]:
+def lines(path: Path, *, may_be_cut: bool = False) -> Generator[Line]:
     number = 0
     try:
         with open_bytes(path) as file:
