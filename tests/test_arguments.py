@@ -8,7 +8,7 @@ import pytest
 from support import DATA, long_table, normal_log_lik
 
 import polars_loo as plo
-from polars_loo.sources.arguments import models_from_arguments
+from polars_loo.sources.files.arguments import models_from_arguments
 
 TABLE = long_table(normal_log_lik(n_obs=3, n_draws=20, n_chains=2))
 

@@ -227,6 +227,6 @@ def test_a_cut_anywhere_before_the_last_draw_ends_is_refused(tmp_path, name, pac
 
 
 def test_too_many_columns_are_refused_at_once(tmp_path, monkeypatch):
-    monkeypatch.setattr("polars_loo.sources.variables.MAX_COLUMNS", 20)
+    monkeypatch.setattr("polars_loo.sources.tables.variables.MAX_COLUMNS", 20)
     with pytest.raises(plo.InputError, match="34 columns, and the limit is 20"):
         plo.loo(STAN / "plain_1.csv")

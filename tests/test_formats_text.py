@@ -10,8 +10,8 @@ import pytest
 from support import DATA, assert_same, long_table, normal_log_lik
 
 import polars_loo as plo
-from polars_loo.sources.plain import read_table
-from polars_loo.sources.text import read_head
+from polars_loo.sources.files.plain import read_table
+from polars_loo.sources.text.header import read_header
 
 FORMATS = DATA / "formats"
 ARRAY = normal_log_lik(n_obs=5, n_draws=30, n_chains=2)
@@ -222,7 +222,7 @@ def test_a_key_that_starts_like_a_comment_keeps_its_rows(keys, separator, tmp_pa
 def test_a_comment_with_a_number_is_not_taken_for_the_first_row(above, tmp_path):
     table = long_table(ARRAY).select(pl.lit("m").alias("model"), pl.all())
     header, rows = table.write_csv().split("\n", 1)
-    head = read_head(saved(tmp_path, f"{above}{header}\n#exported in 2024\n{rows}"))
+    head = read_header(saved(tmp_path, f"{above}{header}\n#exported in 2024\n{rows}"))
     assert head.names == table.columns and head.first_row[0] == "m"
 
 

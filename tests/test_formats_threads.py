@@ -14,7 +14,7 @@ from test_formats_tables import wide_table
 
 import polars_loo as plo
 from polars_loo.sources import Request, open_sources
-from polars_loo.sources.tiles import Cube
+from polars_loo.sources.trees.tiles import Cube
 
 ARRAY = normal_log_lik(n_obs=150, n_draws=100)
 LONG, WIDE = long_table(ARRAY).with_columns(y=pl.col("obs") / 2), wide_table(ARRAY)

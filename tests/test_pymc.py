@@ -103,7 +103,7 @@ class TwoVariables:
         coords = {"site": ["b", "a"], "year": [2001, 2002, 2003], "lab": [30, 10, 20]}
         with pm.Model(coords=coords) as self.model:
             mu = pm.Normal("mu", 0, 3)
-            table = pm.Data("table", self.y[:6].reshape(2, 3), dims=("site", "year"))
+            table = pm.KeyedTable("table", self.y[:6].reshape(2, 3), dims=("site", "year"))
             scale = self.scale[:6].reshape(2, 3)
             pm.Normal("field", mu, scale, observed=table, dims=("site", "year"))
             pm.Normal("bench", mu, 1, observed=self.y[6:], dims="lab")
@@ -191,7 +191,7 @@ def test_a_model_or_keys_that_are_not_the_traces_are_refused(two):
     ],
 )
 def test_a_density_that_may_lack_a_constant_is_not_called_normalized(add):
-    from polars_loo.refit.pymc_model import keeps_every_constant
+    from polars_loo.adapters.pymc.model import keeps_every_constant
 
     with pm.Model() as model:
         pm.Normal("y", pm.HalfNormal("mu"), observed=[0.0])

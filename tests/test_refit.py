@@ -249,7 +249,7 @@ def test_processes_give_the_same_tables(model):
 
 
 def test_progress_is_shown(model, monkeypatch, capsys):
-    monkeypatch.setattr("polars_loo.progress._DELAY_SECONDS", 0)
+    monkeypatch.setattr("polars_loo.runtime.progress._DELAY_SECONDS", 0)
     with plo.Config(progress=True):
         plo.cross_validate(model.refit, plo.folds(model.data, k=3))
     assert re.search(r"plo\.cross_validate.*100%", capsys.readouterr().err)

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from support import DATA, assert_same, long_table, normal_log_lik, shuffled
 
 import polars_loo as plo
-from polars_loo.sources import Draws
-from polars_loo.sources.packed import _described, describe
+from polars_loo.sources import DrawIndex
+from polars_loo.sources.tables.packed import _described, describe
 
 ARRAY = normal_log_lik(n_obs=6, n_draws=40, n_chains=3)
 
@@ -161,7 +161,7 @@ def test_a_failure_leaves_the_old_file(tmp_path, monkeypatch):
 @given(st.sets(st.tuples(st.integers(0, 2), st.integers(-5, 30)), min_size=1), st.booleans())
 def test_any_draws_can_be_described(pairs, as_text):
     chain, draw = zip(*sorted(pairs), strict=True)
-    draws = Draws.of(list(map(str, chain)) if as_text else chain, draw)
+    draws = DrawIndex.of(list(map(str, chain)) if as_text else chain, draw)
     assert _described(describe(draws), len(pairs)).ids.equals(draws.ids)
 
 

@@ -1,4 +1,4 @@
-from .cli import main
+from polars_loo.cli import main
 
 if __name__ == "__main__":
     main()

@@ -11,7 +11,7 @@ from typing import Any, Self, TypedDict, Unpack
 
 import polars as pl
 
-from .errors import InputError
+from polars_loo.errors import InputError
 
 _UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
 

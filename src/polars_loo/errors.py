@@ -33,7 +33,7 @@ def shown(value: object) -> str:
     return repr(value) if isinstance(value, str) else str(value)
 
 
-def listed(values: Iterable[object], total: int | None = None, *, most: int = 8) -> str:
+def join_names(values: Iterable[object], total: int | None = None, *, most: int = 8) -> str:
     """The first few values in prose, and how many of `total` are left out."""
     values = list(values if total is None else islice(values, most))
     words = [shown(value) for value in values[:most]]
@@ -59,7 +59,7 @@ def check_choice(name: str, value: object, choices: Iterable[object] | TypeAlias
         choices = get_args(choices.__value__)
     if value not in (choices := list(choices)):
         raise InputError(
-            f"{name}={value!r} is not known. The choices are {listed(choices, most=20)}."
+            f"{name}={value!r} is not known. The choices are {join_names(choices, most=20)}."
         )
 
 

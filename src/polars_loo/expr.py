@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Literal
 
 import polars as pl
 
-from .errors import ReliabilityWarning, check_choice, warn
-from .schema import POINTWISE, col
+from polars_loo.errors import ReliabilityWarning, check_choice, warn
+from polars_loo.schema import POINTWISE, col
 
 if TYPE_CHECKING:
-    from .engine.statistic import Statistic
-    from .scores.loo import REff
-    from .scores.pointwise import Method
+    from polars_loo.engine.statistic import Statistic
+    from polars_loo.scoring.table import Method
+    from polars_loo.verbs.score.loo import REff
 
 Label = str | pl.Expr | None
 
@@ -44,7 +44,7 @@ class LooNamespace:
         >>> round(scores.unnest("psis").filter(model="M_4")["elpd"].sum(), 2)
         7.62
         """
-        from .scores.loo import psis_method
+        from polars_loo.verbs.score.loo import psis_method
 
         return _pointwise(psis_method(r_eff), self._groups(chain, draw))
 
@@ -58,25 +58,25 @@ class LooNamespace:
         >>> round(scores.unnest("psis").filter(model="M_4")["elpd"].sum(), 2)
         7.62
         """
-        from .scores.loo import psis_method
+        from polars_loo.verbs.score.loo import psis_method
 
         return _pointwise(psis_method(r_eff), {"rows": self._expr}, n_chains)
 
     def waic(self, *, chain: Label = "chain", draw: Label = "draw") -> pl.Expr:
         """WAIC of each group, as a Struct of the pointwise columns."""
-        from .scores.waic import waic_method
+        from polars_loo.verbs.score.waic import waic_method
 
         return _pointwise(waic_method(), self._groups(chain, draw))
 
     def lpd(self, *, chain: Label = "chain", draw: Label = "draw") -> pl.Expr:
         """The log of each group's mean likelihood."""
-        from .scores.waic import waic_method
+        from polars_loo.verbs.score.waic import waic_method
 
         return _number(waic_method().statistic, "lpd", self._groups(chain, draw))
 
     def rhat(self, *, chain: Label = "chain", draw: str | pl.Expr = "draw") -> pl.Expr:
         """The rank-normalised split R-hat of each group."""
-        from .checks.convergence import diagnostics
+        from polars_loo.verbs.check.convergence import diagnostics
 
         return _number(diagnostics("log_lik", ["rhat"]), "rhat", self._groups(chain, draw))
 
@@ -88,7 +88,7 @@ class LooNamespace:
         draw: str | pl.Expr = "draw",
     ) -> pl.Expr:
         """The effective sample size of each group: of its bulk, its tails or its mean."""
-        from .checks.convergence import diagnostics
+        from polars_loo.verbs.check.convergence import diagnostics
 
         check_choice("kind", kind, ["bulk", "tail", "mean"])
         return _number(
@@ -133,7 +133,7 @@ def _apply(
     dtype: pl.DataType,
     n_chains: int | None = None,
 ) -> pl.Expr:
-    from .engine.lists import score_lists
+    from polars_loo.sources.tables.groups import score_lists
 
     def batch(columns: Sequence[pl.Series]) -> pl.Series:
         given = dict(zip(inputs, columns, strict=True))

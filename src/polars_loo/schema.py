@@ -6,7 +6,7 @@ from functools import partial, reduce
 
 import polars as pl
 
-from .errors import InputError
+from polars_loo.errors import InputError
 
 Names = str | Sequence[str]
 

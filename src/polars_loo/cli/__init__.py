@@ -10,7 +10,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # Imports make many lasting objects, and scanning them is a tenth of a small job.
     gc.set_threshold(1_000_000)
-    from .commands import app
+    from polars_loo.cli.commands import app
 
     try:
         app()

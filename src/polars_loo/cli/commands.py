@@ -6,16 +6,16 @@ from typing import Any
 import click
 import polars as pl
 
-from ..comparison.compare import compare as compare_models
-from ..comparison.sensitivity import sensitivity
-from ..comparison.summary import summary
-from ..display import terminal, words
-from ..errors import InputError, listed
-from ..sources.plain import holds_scores, read_table
-from . import options
-from .models import data_of, fits_of, pointwise_of
-from .options import SECTIONS, Command, Options
-from .running import print_frame, running
+from polars_loo.cli import options
+from polars_loo.cli.models import data_of, fits_of, pointwise_of
+from polars_loo.cli.options import SECTIONS, Command, Options
+from polars_loo.cli.running import print_frame, running
+from polars_loo.display import terminal, words
+from polars_loo.errors import InputError, join_names
+from polars_loo.sources.files.plain import holds_scores, read_table
+from polars_loo.verbs.compare.compare import compare as compare_models
+from polars_loo.verbs.compare.sensitivity import sensitivity
+from polars_loo.verbs.compare.summary import summary
 
 _SOURCES = "Each of the SOURCES is a model, as PATH or NAME=PATH, unless a file has a model column."
 _SCORES: Options = {"cls": Command, "sections": list(SECTIONS), "epilog": _SOURCES}
@@ -122,7 +122,7 @@ def convert(
     sources: tuple[str, ...], save: Path, kind: Any, reading: Options, resources: Options
 ) -> None:
     """Write the files of one fit, or of several as NAME=PATH, in the fastest layout."""
-    from ..engine.convert import convert as write
+    from polars_loo.verbs.read.convert import convert as write
 
     with running(resources):
         named, self_named = fits_of(sources, reading)
@@ -143,12 +143,12 @@ def sql(store: Path, query: str, tables: tuple[str, ...], output: str) -> None:
 
     That is a folder which --store or plo.Store has filled.
     """
-    from ..store import Store
+    from polars_loo.store import Store
 
     with running({}):
         pairs = [text.partition("=") for text in tables]
         if unnamed := [name for name, equals, _ in pairs if not equals]:
-            raise InputError(f"--table {listed(unnamed)} has no name. Write it as NAME=PATH.")
+            raise InputError(f"--table {join_names(unnamed)} has no name. Write it as NAME=PATH.")
         own = {name: read_table(Path(path)) for name, _, path in pairs}
         print_frame(Store(store).sql(query, own), output)
 
@@ -172,8 +172,8 @@ def report(
     **chosen: Any,
 ) -> None:
     """Write the comparison as one HTML file that works offline."""
-    from ..checks.predict import predict
-    from ..display.report import report as write
+    from polars_loo.display.report import report as write
+    from polars_loo.verbs.check.predict import predict
 
     with running(resources, explains_flags=True):
         if save.is_file() and not _may_be_replaced_by_report(save):

@@ -6,12 +6,12 @@ from typing import Any
 
 import polars as pl
 
-from ..errors import InputError
-from ..schema import stack_models
-from ..scores.loo import loo
-from ..sources.arguments import models_from_arguments
-from ..sources.plain import holds_scores, read_table
-from .options import Options
+from polars_loo.cli.options import Options
+from polars_loo.errors import InputError
+from polars_loo.schema import stack_models
+from polars_loo.sources.files.arguments import models_from_arguments
+from polars_loo.sources.files.plain import holds_scores, read_table
+from polars_loo.verbs.score.loo import loo
 
 
 def data_of(scoring: Options) -> pl.DataFrame | None:
@@ -61,7 +61,7 @@ def pointwise_of(
     if store is None:
         return stack_models([*tables, *(loo(draws, **options) for draws in fits)])
 
-    from ..store import Store
+    from polars_loo.store import Store
 
     kept = Store(store)
     for table in tables:

@@ -10,11 +10,11 @@ from typing import Any
 
 import polars as pl
 
-from ..config import Config
-from ..display import export, terminal
-from ..display.words import printable
-from ..errors import InputError, ReliabilityWarning
-from .options import SECTIONS, Options
+from polars_loo.cli.options import SECTIONS, Options
+from polars_loo.config import Config
+from polars_loo.display import export, terminal
+from polars_loo.display.words import printable
+from polars_loo.errors import InputError, ReliabilityWarning
 
 _NAMES = [str(option.name) for options in SECTIONS.values() for option in options]
 _NAMES += ["baseline", "by", "unmatched", "kind"]
@@ -59,7 +59,7 @@ def print_frame(frame: pl.DataFrame, output: str) -> None:
     elif output == "json":
         sys.stdout.writelines(export.json_lines(frame))
     elif output == "markdown":
-        from ..display.tables import format_table
+        from polars_loo.display.tables import format_table
 
         print(format_table(frame))
     else:

@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from .words import printable
+from polars_loo.display.words import printable
 
 
 def text_of(value: Any) -> str:

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ..comparison.flags import unreliable
-from ..schema import col
-from . import cells
-from .observations import Observations
-from .pairs import Pairs
-from .plot import look
-from .plot.look import alt
-from .plot.pointwise import DIFF_STYLES
-from .plot.scatter import dots
+from polars_loo.display import cells
+from polars_loo.display.pairs import Pairs
+from polars_loo.display.plot import look
+from polars_loo.display.plot.look import alt
+from polars_loo.display.plot.pointwise import DIFF_STYLES
+from polars_loo.display.plot.scatter import dots
+from polars_loo.display.rows import ModelRows
+from polars_loo.pointwise.flags import unreliable
+from polars_loo.schema import col
 
 _MOST_MODELS, _MOST_COLUMNS, _MOST_ROWS = 30, 12, 20_000
 _BUDGET = 1_500_000
@@ -25,7 +25,7 @@ _LONGEST_TEXT = 200
 
 
 def explorer(
-    table: Observations, ranking: Sequence[str], baseline: str | None, carried: Sequence[str]
+    table: ModelRows, ranking: Sequence[str], baseline: str | None, carried: Sequence[str]
 ) -> dict[str, Any] | None:
     """What the page's script needs; None for one model."""
     if len(ranking) < 2:
@@ -61,7 +61,7 @@ def explorer(
     }
 
 
-def _describe(table: Observations, model: str, carried: Sequence[str]) -> tuple[pl.DataFrame, int]:
+def _describe(table: ModelRows, model: str, carried: Sequence[str]) -> tuple[pl.DataFrame, int]:
     """The keys in order, beside the columns that describe them; and how many there were."""
     about = table.of(model).select("obs", *map(col, carried)).sort("obs").collect()
     # A column that differs between the models, such as a prediction, describes no observation.

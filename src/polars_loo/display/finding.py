@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from ..comparison.flags import FEW_OBSERVATIONS, SIMILAR, diag_diff
-from ..errors import counted
-from . import cells
-from .sections import Calibration, Convergence
-from .words import explain, flags_in, trust_sentence
+from polars_loo.display import cells
+from polars_loo.display.sections import Calibration, Convergence
+from polars_loo.display.words import explain, flags_in, trust_sentence
+from polars_loo.errors import counted
+from polars_loo.pointwise.flags import FEW_OBSERVATIONS, SIMILAR, diag_diff
 
 _MOST_NAMED = 5
 

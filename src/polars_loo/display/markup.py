@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from . import cells
+from polars_loo.display import cells
 
 
 class Column(NamedTuple):

@@ -9,12 +9,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from ..comparison.estimates import APPROXIMATION, overlap
-from ..comparison.flags import diag_diff, unreliable
-from ..comparison.sensitivity import sensitivity
-from ..errors import counted
-from . import cells
-from .observations import Observations
+from polars_loo.display import cells
+from polars_loo.display.rows import ModelRows
+from polars_loo.errors import counted
+from polars_loo.pointwise.flags import diag_diff, unreliable
+from polars_loo.pointwise.totals import APPROXIMATION, overlap
+from polars_loo.verbs.compare.sensitivity import sensitivity
 
 _TOTALS = {"better": pl.String, "elpd_diff": pl.Float64, "se_diff": pl.Float64}
 
@@ -25,7 +25,7 @@ class Pairs:
     `compare` must have checked the table.
     """
 
-    def __init__(self, table: Observations, models: Sequence[str]) -> None:
+    def __init__(self, table: ModelRows, models: Sequence[str]) -> None:
         self._table, self._models = table, models
         self._elpd: dict[str, NDArray[np.float64]] = {}
         self._flagged: Any = False

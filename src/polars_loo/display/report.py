@@ -11,15 +11,15 @@ import polars as pl
 from markupsafe import Markup
 from polars.selectors import by_name
 
-from ..comparison.compare import compare
-from ..comparison.inputs import as_pointwise
-from ..comparison.sensitivity import sensitivity
-from ..errors import ComparisonWarning, InputError, require
-from ..scratch import reporting_full_disk
-from . import cells, finding, sections
-from .explorer import explorer
-from .observations import FOR_COMPARING, Observations, observations, rereadable
-from .tables import rounded
+from polars_loo.display import cells, finding, sections
+from polars_loo.display.explorer import explorer
+from polars_loo.display.rows import FOR_COMPARING, ModelRows, model_rows, rereadable
+from polars_loo.display.tables import rounded
+from polars_loo.errors import ComparisonWarning, InputError, require
+from polars_loo.pointwise.inputs import as_pointwise
+from polars_loo.runtime.spill import reporting_full_disk
+from polars_loo.verbs.compare.compare import compare
+from polars_loo.verbs.compare.sensitivity import sensitivity
 
 # Python has one hook for the warnings of all threads.
 _catching_warnings = threading.Lock()
@@ -75,7 +75,7 @@ def report(
     pointwise, predictions = rereadable(pointwise), rereadable(predictions)
     carried = sections.carried_columns(as_pointwise(pointwise, "report", ["elpd"]))
     optional = [*FOR_COMPARING, *carried]
-    with observations(pointwise, "report", ["elpd"], optional, data=data) as table:
+    with model_rows(pointwise, "report", ["elpd"], optional, data=data) as table:
         comparison, cautions = _compared(table, baseline)
         ranking = comparison["model"].to_list()
         trust = _trust(table, ranking[:2])
@@ -112,7 +112,7 @@ def _checked(path: Any) -> Path:
     return target
 
 
-def _compared(table: Observations, baseline: str | None) -> tuple[pl.DataFrame, list[str]]:
+def _compared(table: ModelRows, baseline: str | None) -> tuple[pl.DataFrame, list[str]]:
     """The comparison, and its warnings: the page's readers need them as much as its author."""
     caught: list[Warning | str] = []
     author = threading.get_ident()
@@ -131,7 +131,7 @@ def _compared(table: Observations, baseline: str | None) -> tuple[pl.DataFrame, 
     return comparison, [str(one) for one in caught if isinstance(one, ComparisonWarning)]
 
 
-def _trust(table: Observations, models: list[str]) -> pl.DataFrame:
+def _trust(table: ModelRows, models: list[str]) -> pl.DataFrame:
     """Their rows are held, since `sensitivity` passes over them several times."""
     rows = table.of(*models).select("model", "obs", by_name(FOR_COMPARING, require_all=False))
     # With one target for both, the comparison's warning of a mix is not repeated.

@@ -6,10 +6,10 @@ from typing import Any, Literal
 
 import polars as pl
 
-from ..data import as_frame
-from ..errors import InputError, check_choice
-from . import cells
-from .markup import Column, as_html, as_latex, as_markdown
+from polars_loo.display import cells
+from polars_loo.display.markup import Column, as_html, as_latex, as_markdown
+from polars_loo.errors import InputError, check_choice
+from polars_loo.keys import as_frame
 
 type Format = Literal["markdown", "latex", "html"]
 

@@ -11,9 +11,9 @@ from typing import Any
 import click
 import polars as pl
 
-from ..errors import counted
-from .cells import fixed, probability, text_of, texts
-from .words import explain, flags_in, printable
+from polars_loo.display.cells import fixed, probability, text_of, texts
+from polars_loo.display.words import explain, flags_in, printable
+from polars_loo.errors import counted
 
 _DECIMALS = {"weight": 2, "pareto_k": 2, "mcse": 2, "ess": 0}
 _WORST_ROWS = 10

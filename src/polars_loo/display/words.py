@@ -5,9 +5,9 @@ from typing import Any
 
 import polars as pl
 
-from ..comparison.flags import FEW_OBSERVATIONS, SIMILAR
-from ..errors import counted
-from ..scores.reliability import FEW_DRAWS, FIT_FAILED, HIGH_K, HIGH_MCSE, HIGH_PENALTY
+from polars_loo.errors import counted
+from polars_loo.pointwise.flags import FEW_OBSERVATIONS, SIMILAR
+from polars_loo.pointwise.reliability import FEW_DRAWS, FIT_FAILED, HIGH_K, HIGH_MCSE, HIGH_PENALTY
 
 _REPAIR = "Repair them with plo.moment_match or plo.reloo"
 _EXPLANATIONS = {

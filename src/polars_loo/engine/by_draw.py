@@ -9,34 +9,34 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from ..config import settings
-from ..schema import obs_of
-from ..scratch import Shelf, Shelved
-from ..sources import Block, Source
-from .derived import need_draw_labels
-from .fold import Done, Rules, fold
+from polars_loo.config import settings
+from polars_loo.engine.derived import need_draw_labels
+from polars_loo.engine.driver import Done, Rules, fold
+from polars_loo.runtime.spill import Spilled, SpillFile
+from polars_loo.schema import obs_of
+from polars_loo.sources import Block, Source
 
 Positions = NDArray[np.intp]
 Chooser = Callable[[str, int], Positions]
 """Which draws will be read, in rising order, given a model's name and its number of draws."""
 
 
-class _Shelved(NamedTuple):
+class _Spilled(NamedTuple):
     """The kept draws of some observations, one draw after another."""
 
     width: int
-    values: dict[str, Shelved]
+    values: dict[str, Spilled]
 
 
 class ByDraw:
     """One model's values. Those that the source has in memory anyway are not copied."""
 
-    def __init__(self, source: Source, shelf: Shelf, n_draws: int, kept: Positions) -> None:
+    def __init__(self, source: Source, spill: SpillFile, n_draws: int, kept: Positions) -> None:
         self.n_draws, self._kept = n_draws, kept
-        self._source, self._shelf = source, shelf
+        self._source, self._spill = source, spill
         self._keys: list[pl.Series] = []
         self._waiting: list[Block] = []
-        self._tiles: list[Block | _Shelved] = []
+        self._tiles: list[Block | _Spilled] = []
 
     def add(self, block: Block) -> int:
         """Returns the bytes that it holds until `flush`."""
@@ -51,11 +51,11 @@ class ByDraw:
     def flush(self) -> None:
         if not self._waiting:
             return
-        blocks, self._waiting, shelved = self._waiting, [], {}
+        blocks, self._waiting, spilled = self._waiting, [], {}
         for name in blocks[0].values:
             tile = _side_by_side([(block.values[name], self._kept) for block in blocks])
-            shelved[name] = self._shelf.put(tile)
-        self._tiles.append(_Shelved(sum(block.keys.height for block in blocks), shelved))
+            spilled[name] = self._spill.put(tile)
+        self._tiles.append(_Spilled(sum(block.keys.height for block in blocks), spilled))
 
     def obs(self) -> pl.Series:
         return pl.concat(self._keys, rechunk=True)
@@ -65,8 +65,8 @@ class ByDraw:
         draw_bytes, limits = 8 * sum(map(len, self._keys)), settings()
         # Large amounts use more of each cache line, of each read from disk and of each huge page.
         share = max(len(positions) // limits.workers, 32) * draw_bytes
-        # What is read back from the shelf is held twice, and on top of the shelf's own memory.
-        most = limits.batch_bytes // (4 if any(isinstance(t, _Shelved) for t in self._tiles) else 1)
+        # What is read back from the spill is held twice, and on top of the spill's own memory.
+        most = limits.batch_bytes // (4 if any(isinstance(t, _Spilled) for t in self._tiles) else 1)
         room = min(max(share, limits.block_bytes), most)
         step = max(1, room // draw_bytes)
         return (positions[start : start + step] for start in range(0, len(positions), step))
@@ -79,14 +79,14 @@ class ByDraw:
             if isinstance(tile, Block):
                 parts.append((tile.values[name], positions))
             else:
-                values = self._shelf.get(tile.values[name], start * tile.width, stop * tile.width)
+                values = self._spill.get(tile.values[name], start * tile.width, stop * tile.width)
                 parts.append((values.reshape(-1, tile.width).T, rows - start))
         return _side_by_side(parts)
 
 
 def _side_by_side(parts: Sequence[tuple[NDArray[Any], Positions]]) -> NDArray[np.float64]:
     """Some columns of each observations × draws matrix, as one draws × observations matrix."""
-    from ..kernels.layout import pick_columns
+    from polars_loo.kernels.layout import pick_columns
 
     out, start = np.empty((len(parts[0][1]), sum(len(values) for values, _ in parts))), 0
     for values, columns in parts:
@@ -100,7 +100,7 @@ def by_draw(
 ) -> dict[str, ByDraw]:
     """Each model of a source, readable until `cleanup` closes."""
     cleanup.callback(source.close)
-    shelf = cleanup.enter_context(closing(Shelf()))
+    spill = cleanup.enter_context(closing(SpillFile()))
 
     def gather(results: Iterator[Done[Block]]) -> dict[str, ByDraw]:
         models: dict[str, ByDraw] = {}
@@ -110,7 +110,7 @@ def by_draw(
                 need_draw_labels(block, "follow one draw across the observations")
                 count = len(block.draws)
                 kept = choose(name, count) if choose else np.arange(count)
-                models[name] = ByDraw(source, shelf, count, kept)
+                models[name] = ByDraw(source, spill, count, kept)
             held += models[name].add(block)
             if held > settings().batch_bytes:
                 held = 0

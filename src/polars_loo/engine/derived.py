@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
-from ..config import settings
-from ..data import as_key_type
-from ..errors import InputError
-from ..schema import DEFAULT_MODEL, PRIVATE, common_obs_type, obs_of, obs_type
-from ..series import as_rows, counts_up, distinct
-from ..sources import Block, BlockSource, Loader, Source
-from .fold import Done, Rules, fold
+from polars_loo.config import settings
+from polars_loo.engine.driver import Done, Rules, fold
+from polars_loo.errors import InputError
+from polars_loo.frames import as_rows, counts_up, distinct
+from polars_loo.keys import as_key_type
+from polars_loo.schema import DEFAULT_MODEL, PRIVATE, common_obs_type, obs_of, obs_type
+from polars_loo.sources import Block, BlockSource, Loader, Source
 
 if TYPE_CHECKING:
-    from .regroup import Regrouper
+    from polars_loo.engine.regroup import Regrouper
 
 
 def need_draw_labels(block: Block, purpose: str) -> None:
@@ -43,7 +43,7 @@ class _Regrouped(BlockSource):
         fold(source, change, gather, self.rules)
 
     def _start(self, *, summing: bool = False) -> Regrouper:
-        from .regroup import Regrouper
+        from polars_loo.engine.regroup import Regrouper
 
         self._filled = Regrouper(self.label, summing=summing)
         return self._filled
@@ -77,8 +77,8 @@ class Summed(_Regrouped):
         return self._filled.loaders()
 
     def _sums(self, block: Block) -> Block:
-        from ..kernels.jit import readonly
-        from ..kernels.layout import add_rows
+        from polars_loo.kernels.jit import readonly
+        from polars_loo.kernels.layout import add_rows
 
         need_draw_labels(block, "add up the observations of a group")
         obs = obs_of(block.keys)

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from ..config import Settings, settings
-from ..errors import InputError
+from polars_loo.config import Settings, settings
+from polars_loo.errors import InputError
 
 
 def check_executor(executor: object) -> None:

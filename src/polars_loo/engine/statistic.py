@@ -13,15 +13,15 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from ..config import Settings, using
-from ..errors import InputError
-from ..interrupts import check_wanted
-from ..progress import progress
-from ..schema import obs_of, obs_type
-from ..series import counts_up, no_rows, repeated, stacked
-from ..sources import Block, Source
-from .executors import check_executor, worker_settings
-from .fold import Done, Ledger, Rules, fold
+from polars_loo.config import Settings, using
+from polars_loo.engine.driver import Done, Rules, SeenDraws, fold
+from polars_loo.engine.executors import check_executor, worker_settings
+from polars_loo.errors import InputError
+from polars_loo.frames import counts_up, no_rows, repeated, stacked
+from polars_loo.runtime.cancel import check_wanted
+from polars_loo.runtime.progress import progress
+from polars_loo.schema import obs_of, obs_type
+from polars_loo.sources import Block, Source
 
 Columns = Mapping[str, NDArray[Any]]
 
@@ -41,7 +41,7 @@ class Statistic:
 class Scored(NamedTuple):
     table: pl.DataFrame
     """`model`, `obs`, the statistic's columns as Float64, and `n_draws`."""
-    ledger: Ledger
+    ledger: SeenDraws
     per_draw: Mapping[str, NDArray[np.float64]] = MappingProxyType({})
 
 
@@ -135,7 +135,7 @@ def as_table(parts: Sequence[Columns], statistic: Statistic) -> pl.DataFrame:
 
 
 def _merge(source: Source, futures: Sequence[_Task], statistic: Statistic) -> Scored:
-    tables, ledger, sums = [], Ledger(), dict[str, NDArray[np.float64]]()
+    tables, ledger, sums = [], SeenDraws(), dict[str, NDArray[np.float64]]()
     with progress(f"Scoring {source.label}", len(futures)) as advance:
         for future in futures:
             while isinstance(future, Future) and wait([future], timeout=0.2).not_done:

@@ -6,9 +6,9 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from ..errors import check_choice
-from ..schema import Names, names
-from .studies import STUDIES
+from polars_loo.errors import check_choice
+from polars_loo.examples.studies import STUDIES
+from polars_loo.schema import Names, names
 
 type Study = Literal["milk", "sleepstudy", "roaches", "eight_schools"]
 type Table = Literal["draws", "data", "posterior", "predictive"]

@@ -8,10 +8,10 @@ from typing import Any, Literal
 import numpy as np
 import polars as pl
 
-from ..errors import InputError, check_choice, shown
-from ..refit.posterior import Posterior
-from . import example
-from .studies import STUDIES, Continuous, Named, Values
+from polars_loo.errors import InputError, check_choice, shown
+from polars_loo.examples import example
+from polars_loo.examples.studies import STUDIES, Continuous, Named, Values
+from polars_loo.posterior import Posterior
 
 _MODELS = {"roaches": ["M_1", "M_2", "M_3"], "eight_schools": ["pooled", "hierarchical"]}
 _POSITIVE = ("shape", "tau")

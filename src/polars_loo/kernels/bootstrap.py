@@ -31,7 +31,7 @@ def bootstrap_sums(elpd: NDArray[np.float64], seed: np.random.SeedSequence) -> N
     """
     rows = np.ones((len(elpd) + 1, elpd.shape[1]), np.float32)
     rows[:-1] = np.maximum(elpd - elpd.max(axis=0), -1e30)
-    places = np.random.default_rng(seed).choice(_QUANTILES, rows.shape[1], replace=False)
+    places = np.random.default_rng(seed).choice(_QUANTILES, (rows.shape[1],), replace=False)
     sums = np.zeros((DRAWS // _DRAWS_AT_ONCE, len(rows), _DRAWS_AT_ONCE), np.float32)
     for start in range(0, rows.shape[1], _COLUMNS):
         some = slice(start, start + _COLUMNS)

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .ess import ess
-from .importance import log_mean_exp, smoothed
-from .jit import Floats, Ints
-from .matching import Affine, Density
+from polars_loo.kernels.ess import ess
+from polars_loo.kernels.importance import log_mean_exp, smoothed
+from polars_loo.kernels.jit import Floats, Ints
+from polars_loo.kernels.matching import Affine, Density
 
 MAX_STEPS = 1000
 

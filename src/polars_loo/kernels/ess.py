@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from . import simd
-from .jit import Floats, Ints, kernel, readonly, step
-from .simd import LANES, fma, load, spread, store
+from polars_loo.kernels import simd
+from polars_loo.kernels.jit import Floats, Ints, kernel, readonly, step
+from polars_loo.kernels.simd import LANES, fma, load, spread, store
 
 # Up to here lags are summed directly, as far as Geyer's rule asks. Past it an FFT is cheaper.
 DIRECT_LAGS = 256

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from . import psis
-from .jit import Floats
+from polars_loo.kernels import psis
+from polars_loo.kernels.jit import Floats
 
 _UNDERFLOW = 1e-280
 

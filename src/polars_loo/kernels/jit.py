@@ -28,7 +28,7 @@ _OPTIONS = {
 }
 
 
-_SOURCES = sum(zlib.crc32(path.read_bytes()) for path in Path(__file__).parent.glob("*.py"))
+_SOURCES = sum(zlib.crc32(path.read_bytes()) for path in Path(__file__).parent.rglob("*.py"))
 
 
 class _Cache(FunctionCache):

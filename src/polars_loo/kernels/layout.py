@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from . import simd
-from .jit import Floats, Ints, kernel, readonly
+from polars_loo.kernels import simd
+from polars_loo.kernels.jit import Floats, Ints, kernel, readonly
 
 Codes = NDArray[np.int32]
 Bytes = NDArray[np.uint8]

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .importance import Estimate, Weights, estimate, smoothed
-from .jit import Floats
+from polars_loo.kernels.importance import Estimate, Weights, estimate, smoothed
+from polars_loo.kernels.jit import Floats
 
 Density = Callable[[Floats], Floats]
 _DRAWS_PER_DIMENSION = 10

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from . import simd
-from .elementary import exp, exp_both
-from .jit import Floats, kernel, readonly, step
-from .select import extremes
-from .simd import LANES, fma, load, maximum, spread, store
+from polars_loo.kernels import simd
+from polars_loo.kernels.jit import Floats, kernel, readonly, step
+from polars_loo.kernels.select import extremes
+from polars_loo.kernels.simd import LANES, fma, load, maximum, spread, store
+from polars_loo.kernels.simd.math import exp, exp_both
 
 # So far from the origin, even the square of a sum of likelihoods does not overflow.
 _NARROW = 300.0

@@ -2,11 +2,11 @@
 
 import math
 
-from . import simd
-from .elementary import exp, log
-from .jit import Floats, step
-from .select import extremes
-from .simd import LANES, Vector, fma, load, spread, store
+from polars_loo.kernels import simd
+from polars_loo.kernels.jit import Floats, step
+from polars_loo.kernels.select import extremes
+from polars_loo.kernels.simd import LANES, Vector, fma, load, spread, store
+from polars_loo.kernels.simd.math import exp, log
 
 MIN_TAIL = 5
 

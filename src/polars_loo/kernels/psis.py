@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from . import pareto, simd
-from .elementary import exp, exp_both, expm1
-from .ess import DIRECT_LAGS, NEEDS_FFT, effective_size, ess, split_chains
-from .jit import Floats, Ints, kernel, readonly, step
-from .select import extremes, sorted_below, threshold
-from .simd import LANES, fma, load, minimum, spread, store, where
+from polars_loo.kernels import pareto, simd
+from polars_loo.kernels.ess import DIRECT_LAGS, NEEDS_FFT, effective_size, ess, split_chains
+from polars_loo.kernels.jit import Floats, Ints, kernel, readonly, step
+from polars_loo.kernels.select import extremes, sorted_below, threshold
+from polars_loo.kernels.simd import LANES, fma, load, minimum, spread, store, where
+from polars_loo.kernels.simd.math import exp, exp_both, expm1
 
 # What became of a row's tail.
 SMOOTHED, CONSTANT, FLAT_TAIL, FEW_DRAWS, FIT_FAILED = range(5)

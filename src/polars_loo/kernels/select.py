@@ -5,9 +5,9 @@ import math
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from . import simd
-from .jit import Floats, exact_step, step
-from .simd import LANES, load, maximum, minimum, spread, store
+from polars_loo.kernels import simd
+from polars_loo.kernels.jit import Floats, exact_step, step
+from polars_loo.kernels.simd import LANES, load, maximum, minimum, spread, store
 
 
 @exact_step

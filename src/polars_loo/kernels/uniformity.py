@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from .binomial import beta_cdf, binomial_quantile
+from polars_loo.kernels.binomial import beta_cdf, binomial_quantile
 
 Floats = NDArray[np.float64]
 
 
-class Pointwise(NamedTuple):
+class PValues(NamedTuple):
     """A two-sided p-value for each PIT."""
 
     p: Floats
@@ -30,14 +30,14 @@ def _cauchy(p: Floats) -> Floats:
     return 1 / np.tan(np.pi * np.maximum(p, 1e-300))
 
 
-def pointwise_p(pits: Floats, test: str, some: slice) -> Pointwise:
+def pointwise_p(pits: Floats, test: str, some: slice) -> PValues:
     """For some of the sorted PITs, by "pot", "prit" or "piet"."""
     n, u = len(pits), pits[some]
     if test == "prit":
         count = np.searchsorted(pits, u, side="right")
         at_most, at_least = special.bdtr(count, n, u), special.bdtrc(count - 1, n, u)
         fewer, more = special.bdtr(count - 1, n, u), special.bdtrc(count, n, u)
-        return Pointwise(
+        return PValues(
             2 * np.minimum(at_most, at_least), np.minimum(at_most + fewer, at_least + more)
         )
     tail = u
@@ -48,7 +48,7 @@ def pointwise_p(pits: Floats, test: str, some: slice) -> Pointwise:
         a = np.where(upper, n + 1 - rank, rank)
         tail = beta_cdf(np.where(upper, 1 - u, u), a, n + 1 - a)
     p = 2 * np.minimum(tail, 1 - tail)
-    return Pointwise(p, p)
+    return PValues(p, p)
 
 
 def combined_p(p: Floats, test: str) -> float:

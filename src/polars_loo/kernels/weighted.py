@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from . import pareto, simd
-from .elementary import exp
-from .jit import Floats, Ints, kernel, readonly, step
-from .psis import tail_length, workspace
-from .select import extremes, sorted_below, threshold
-from .simd import LANES, fma, load, maximum, spread, store, where
+from polars_loo.kernels import pareto, simd
+from polars_loo.kernels.jit import Floats, Ints, kernel, readonly, step
+from polars_loo.kernels.psis import tail_length, workspace
+from polars_loo.kernels.select import extremes, sorted_below, threshold
+from polars_loo.kernels.simd import LANES, fma, load, maximum, spread, store, where
+from polars_loo.kernels.simd.math import exp
 
 PROBABILITIES = (0.05, 0.5, 0.95)
 

@@ -11,24 +11,24 @@ from typing import Any
 
 import polars as pl
 
-from ..data import as_frame
-from ..errors import InputError, listed
-from ..schema import MAX_MODELS
-from .arrays import open_array
-from .base import Block, BlockSource, Draws, Grid, Loader, Source
-from .files import open_files
-from .frames import open_frame, open_stream
-from .function import Function, open_function
-from .paths import files_of_fit
-from .request import FILE, PARAMETERS, ReadOptions, Request
-from .table import Table
+from polars_loo.errors import InputError, join_names
+from polars_loo.keys import as_frame
+from polars_loo.schema import MAX_MODELS
+from polars_loo.sources.arrays import open_array
+from polars_loo.sources.base import Block, BlockSource, DrawIndex, Grid, Loader, Source
+from polars_loo.sources.files import open_files
+from polars_loo.sources.function import Function, open_function
+from polars_loo.sources.paths import files_of_fit
+from polars_loo.sources.request import FILE, PARAMETERS, ReadOptions, Request
+from polars_loo.sources.tables.layouts import open_frame, open_stream
+from polars_loo.sources.tables.long import Table
 
 __all__ = [
     "FILE",
     "PARAMETERS",
     "Block",
     "BlockSource",
-    "Draws",
+    "DrawIndex",
     "DrawsLike",
     "Grid",
     "Loader",
@@ -59,7 +59,7 @@ def open_sources(draws: DrawsLike, request: Request) -> list[Source]:
         raise InputError(f"The dict holds {len(names):,} models. Give from 1 to {MAX_MODELS:,}.")
     if len(set(names)) < len(names):
         raise InputError(
-            f"Model names must differ as text, and {listed(draws)} do not. Rename one."
+            f"Model names must differ as text, and {join_names(draws)} do not. Rename one."
         )
     if odd := [name for name in names if re.search("[\ud800-\udfff]", name)]:
         raise InputError(f"The model name {odd[0]!a} is not valid text. Rename it.")
@@ -85,7 +85,7 @@ def _open_object(draws: Any, request: Request) -> Source:
     if isinstance(draws, Function):
         return open_function(draws, request)
     if _is_tree(draws):
-        from .trees import open_tree
+        from polars_loo.sources.trees import open_tree
 
         return open_tree(draws, request)
     if type(draws).__module__.startswith("pandas") and hasattr(draws, "columns"):

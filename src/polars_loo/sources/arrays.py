@@ -11,12 +11,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from ..config import settings
-from ..errors import InputError, reading
-from ..schema import names
-from .base import Draws, Grid, Source, check_draw_count
-from .paths import only_file
-from .request import Request, index_names, split_into_chains
+from polars_loo.config import settings
+from polars_loo.errors import InputError, reading
+from polars_loo.schema import names
+from polars_loo.sources.base import DrawIndex, Grid, Source, check_draw_count
+from polars_loo.sources.paths import only_file
+from polars_loo.sources.request import Request, index_names, split_into_chains
 
 MAX_CHAINS = 64
 
@@ -63,13 +63,13 @@ def arrange(array: Any, dims: Sequence[str] | None, n_chains: int | None, owner:
     return Arranged(values, key)
 
 
-def draws_by_axis(values: NDArray[Any]) -> Draws:
+def draws_by_axis(values: NDArray[Any]) -> DrawIndex:
     return _numbered(*values.shape[-2:])
 
 
 @lru_cache(maxsize=4)
-def _numbered(n_chains: int, n_draws: int) -> Draws:
-    return Draws.grid(np.arange(n_chains), np.arange(n_draws))
+def _numbered(n_chains: int, n_draws: int) -> DrawIndex:
+    return DrawIndex.grid(np.arange(n_chains), np.arange(n_draws))
 
 
 @dataclass(eq=False, kw_only=True)

@@ -12,9 +12,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from ..config import settings
-from ..errors import InputError, shown
-from ..schema import MAX_DRAWS, obs_of
+from polars_loo.config import settings
+from polars_loo.errors import InputError, shown
+from polars_loo.schema import MAX_DRAWS, obs_of
 
 
 def check_draw_count(count: int, owner: str) -> None:
@@ -27,7 +27,7 @@ def check_draw_count(count: int, owner: str) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class Draws:
+class DrawIndex:
     """Which draws the columns of a block are. Blocks that have the same ones share one object."""
 
     ids: pl.DataFrame
@@ -36,14 +36,14 @@ class Draws:
     """False when `draw` only numbers rows that came in no particular order."""
 
     @classmethod
-    def of(cls, chain: Any, draw: Any, *, ordered: bool = True) -> Draws:
+    def of(cls, chain: Any, draw: Any, *, ordered: bool = True) -> DrawIndex:
         """From two sequences of labels; a `chain` of None means one chain."""
         chain = np.zeros(len(draw), np.int64) if chain is None else chain
         ids = [pl.Series("chain", chain), pl.Series("draw", draw)]
         return cls(pl.DataFrame([_as_label(labels) for labels in ids]), ordered)
 
     @classmethod
-    def grid(cls, chains: Any, draws: Any) -> Draws:
+    def grid(cls, chains: Any, draws: Any) -> DrawIndex:
         """Every draw label for the first chain, then for the second, and so on."""
         return cls.of(np.repeat(chains, len(draws)), np.tile(draws, len(chains)))
 
@@ -51,13 +51,13 @@ class Draws:
         return self.ids.height
 
     @cached_property
-    def in_order(self) -> tuple[Draws, NDArray[np.intp] | None]:
+    def in_order(self) -> tuple[DrawIndex, NDArray[np.intp] | None]:
         """These draws sorted by chain and draw, and the positions that sort them, if any move."""
         chain, draw = self._ranks
         if self._rising:
             return self, None
         order = np.lexsort((draw, chain))
-        return Draws(self.ids[order], self.ordered), order
+        return DrawIndex(self.ids[order], self.ordered), order
 
     @cached_property
     def repeated(self) -> int | None:
@@ -89,7 +89,7 @@ class Draws:
     def _ranks(self) -> list[NDArray[Any]]:
         return [(s if s.dtype.is_numeric() else s.rank("dense")).to_numpy() for s in self.ids]
 
-    def same_as(self, other: Draws) -> bool:
+    def same_as(self, other: DrawIndex) -> bool:
         return self is other or self.ids.equals(other.ids)
 
     def describe(self, position: int) -> str:
@@ -114,7 +114,7 @@ class Block:
 
     model: str
     keys: pl.DataFrame
-    draws: Draws
+    draws: DrawIndex
     values: Mapping[str, NDArray[Any]]
     """An observations × draws array for each variable that was asked for."""
 
@@ -193,7 +193,7 @@ class Grid(BlockSource):
 
     model: str
     keys: pl.DataFrame
-    draws: Draws
+    draws: DrawIndex
     observed: pl.DataFrame | None = None
     """The `extras`, in the order of `keys`."""
     first: int = 0

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from ..errors import InputError, listed
-from ..schema import names
-from .request import FILE, PARAMETERS, Request
+from polars_loo.errors import InputError, join_names
+from polars_loo.schema import names
+from polars_loo.sources.request import FILE, PARAMETERS, Request
 
 # In order of preference: R's `.iteration` restarts with each chain, and its `.draw` does not.
 SPELLINGS = {
@@ -71,7 +71,7 @@ def find_column(columns: Iterable[str], spellings: Iterable[str], owner: str) ->
         found = [column for column in columns if folded(column) == spelling]
         if len(found) > 1:
             raise InputError(
-                f"{owner} has the columns {listed(found)}. Rename or drop all but one."
+                f"{owner} has the columns {join_names(found)}. Rename or drop all but one."
             )
         if found:
             return found[0]
@@ -82,7 +82,7 @@ def _named(columns: Iterable[str], option: str, name: str, owner: str) -> str:
     if (found := find_column(columns, [name], owner)) is None:
         raise InputError(
             f"{owner} has no column {name!r}, which {option}= names. "
-            f"Its columns are {listed(columns, most=12)}."
+            f"Its columns are {join_names(columns, most=12)}."
         )
     return found
 
@@ -136,8 +136,9 @@ def resolve_columns(schema: pl.Schema, request: Request, owner: str) -> Columns:
     for role in request.variables:
         if values[role] is None:
             raise InputError(
-                f"{owner} has no column {role!r}; it has {listed(schema, most=12)}. Name it with "
-                f"{'var' if role == PARAMETERS else role}=. If each row is a draw and each column "
+                f"{owner} has no column {role!r}; it has {join_names(schema, most=12)}. Name it "
+                f"with {'var' if role == PARAMETERS else role}=. If each row is a draw and each "
+                "column "
                 'an observation, pass dims=("draw", "obs").'
             )
     present = {role: name for role, name in values.items() if name is not None}
@@ -162,7 +163,9 @@ def _default_key(schema: pl.Schema, free: list[str], owner: str) -> list[str]:
     unknown = unknown_columns(free)
     if len(unknown) == 1:
         return unknown
-    problem = f"any of {listed(unknown)} could identify" if unknown else "nothing else identifies"
+    problem = (
+        f"any of {join_names(unknown)} could identify" if unknown else "nothing else identifies"
+    )
     raise InputError(
         f"{owner} has no column 'obs', and {problem} the observations. "
         "Name the key with obs=, which takes one column or several."
@@ -172,7 +175,7 @@ def _default_key(schema: pl.Schema, free: list[str], owner: str) -> list[str]:
 def check_same_columns(ours: Iterable[str], theirs: Iterable[str], owners: str) -> None:
     if differing := set(ours) ^ set(theirs):
         raise InputError(
-            f"Only one of {owners} has the column {listed(sorted(differing))}. If they are "
+            f"Only one of {owners} has the column {join_names(sorted(differing))}. If they are "
             "different models, pass a dict or model=plo.FILE."
         )
 

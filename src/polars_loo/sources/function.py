@@ -9,12 +9,12 @@ from typing import Any
 import polars as pl
 from numpy.typing import NDArray
 
-from ..data import as_frame
-from ..errors import InputError, listed
-from ..schema import Names, names, obs_of
-from .arrays import arrange, check_one_variable, draws_by_axis
-from .base import Grid, Source
-from .request import Request
+from polars_loo.errors import InputError, join_names
+from polars_loo.keys import as_frame
+from polars_loo.schema import Names, names, obs_of
+from polars_loo.sources.arrays import arrange, check_one_variable, draws_by_axis
+from polars_loo.sources.base import Grid, Source
+from polars_loo.sources.request import Request
 
 # Compiled model code often keeps state, so user functions take turns unless they say otherwise.
 _one_at_a_time = threading.RLock()
@@ -43,7 +43,7 @@ class Function:
         except Exception as error:
             error.add_note(
                 "While computing observation "
-                f"{listed(obs_of(rows[self.key]), rows.height, most=3)}."
+                f"{join_names(obs_of(rows[self.key]), rows.height, most=3)}."
             )
             raise
         values, _ = arrange(result, self.dims, self.n_chains, f"{owner}: the function's result")
@@ -99,8 +99,8 @@ def from_function(
     key = names(obs) or ["obs"]
     if missing := [name for name in key if name not in table.columns]:
         raise InputError(
-            f"The data has no column {listed(missing)}, which obs= names; it has "
-            f"{listed(table.columns)}."
+            f"The data has no column {join_names(missing)}, which obs= names; it has "
+            f"{join_names(table.columns)}."
         )
     if table.is_empty():
         raise InputError("The data is empty. Give it one row per observation.")
@@ -110,7 +110,7 @@ def from_function(
     )
     if faulty.any():
         raise InputError(
-            f"The data's key {listed(obs_of(table[key].filter(faulty)).head(1))} is null or "
+            f"The data's key {join_names(obs_of(table[key].filter(faulty)).head(1))} is null or "
             "repeated. Give it one row per observation, or name the key with obs=."
         )
     return Function(function, table, arguments, key, dims, n_chains, thread_safe)

@@ -3,14 +3,14 @@
 from contextlib import suppress
 from typing import Literal
 
-from ..errors import InputError, check_choice
-from ..schema import names
-from . import DrawsLike, open_sources
-from .base import Source
-from .columns import SPELLINGS, folded
-from .lists import Lists
-from .request import PARAMETERS, ReadOptions, Request
-from .table import Table
+from polars_loo.errors import InputError, check_choice
+from polars_loo.schema import names
+from polars_loo.sources import DrawsLike, open_sources
+from polars_loo.sources.base import Source
+from polars_loo.sources.columns import SPELLINGS, folded
+from polars_loo.sources.request import PARAMETERS, ReadOptions, Request
+from polars_loo.sources.tables.lists import Lists
+from polars_loo.sources.tables.long import Table
 
 type Kind = Literal["log_lik", "y_rep", "y_mean", "parameters"]
 _OF_OBSERVATIONS = ("log_lik", "y_rep", "y_mean")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from ..errors import InputError, listed
+from polars_loo.errors import InputError, join_names
 
 PathLike = str | os.PathLike[str]
 
@@ -44,15 +44,15 @@ def label_of(files: Sequence[Path]) -> str:
     """What messages call the files of one source."""
     if len(files) == 1:
         return repr(str(files[0]))
-    return f"The set of files {listed(map(str, files), most=2)}"
+    return f"The set of files {join_names(map(str, files), most=2)}"
 
 
 def only_file(files: Sequence[Path]) -> Path:
     """For the formats whose every file is a whole fit."""
     if len(files) > 1:
         raise InputError(
-            f"{listed(map(str, files), most=2)} each hold a whole fit. If they are models, pass a "
-            "dict or model=plo.FILE; if chains, join them along the chain axis first."
+            f"{join_names(map(str, files), most=2)} each hold a whole fit. If they are models, "
+            "pass a dict or model=plo.FILE; if chains, join them along the chain axis first."
         )
     return files[0]
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, Literal, TypedDict
 
-from ..errors import InputError, check_choice, listed
-from ..schema import DEFAULT_MODEL, Names, names
+from polars_loo.errors import InputError, check_choice, join_names
+from polars_loo.schema import DEFAULT_MODEL, Names, names
 
 
 class ModelFrom(Enum):
@@ -78,7 +78,7 @@ class Request:
 
     def __post_init__(self) -> None:
         if unknown := set(self.options) - set(ReadOptions.__annotations__):
-            raise TypeError(f"unexpected keyword argument {listed(sorted(unknown))}")
+            raise TypeError(f"unexpected keyword argument {join_names(sorted(unknown))}")
         check_choice("on_nan", self.options.get("on_nan", "raise"), ["raise", "drop"])
         check_choice("on_truncated", self.options.get("on_truncated", "raise"), ["raise", "keep"])
 
@@ -113,7 +113,7 @@ def index_names(count: int, given: Sequence[str], owner: str) -> list[str]:
     if given and len(given) != count:
         raise InputError(
             f"{owner} numbers its observations with {count} "
-            f"{'index' if count == 1 else 'indices'}, and obs= gives {listed(given)}. "
+            f"{'index' if count == 1 else 'indices'}, and obs= gives {join_names(given)}. "
             "Give one name for each."
         )
     return list(given) or (["obs"] if count == 1 else [f"obs_{i}" for i in range(count)])

@@ -10,16 +10,16 @@ from typing import Any
 import polars as pl
 from polars.testing import assert_frame_equal
 
-from ..comparison.compare import compare
-from ..comparison.inputs import as_pointwise
-from ..data import as_frame
-from ..errors import InputError, listed, shown
-from ..schema import Names, names, stack_models
-from ..scores.loo import loo
-from ..sources import DrawsLike
-from ..sources.fingerprint import fingerprint
-from ..sources.plain import holds_scores, read_table
-from .folder import Folder
+from polars_loo.errors import InputError, join_names, shown
+from polars_loo.keys import as_frame
+from polars_loo.pointwise.inputs import as_pointwise
+from polars_loo.schema import Names, names, stack_models
+from polars_loo.sources import DrawsLike
+from polars_loo.sources.files.fingerprint import fingerprint
+from polars_loo.sources.files.plain import holds_scores, read_table
+from polars_loo.store.folder import Folder
+from polars_loo.verbs.compare.compare import compare
+from polars_loo.verbs.score.loo import loo
 
 
 class Store:
@@ -130,13 +130,13 @@ class Store:
         except pl.exceptions.PolarsError as error:
             reason = str(error).strip().partition("\n")[0]
             raise InputError(
-                f"The query failed: {reason}. The tables are {listed(frames)}."
+                f"The query failed: {reason}. The tables are {join_names(frames)}."
             ) from error
 
     def _require(self, wanted: list[str]) -> set[str]:
         if missing := [name for name in wanted if name not in self]:
             raise InputError(
-                f"The store has no model {listed(missing)}; it has {listed(self.models())}."
+                f"The store has no model {join_names(missing)}; it has {join_names(self.models())}."
             )
         return set(wanted)
 
@@ -193,7 +193,7 @@ def _pointwise(source: DrawsLike, options: dict[str, Any], name: str | None) -> 
         return loo(source if name is None else {name: source}, **options).lazy().collect()
     if options:
         raise InputError(
-            f"{listed(options)} does not apply to a finished pointwise table. Leave it out."
+            f"{join_names(options)} does not apply to a finished pointwise table. Leave it out."
         )
     table = as_pointwise(source, "Store.add", ["elpd"]).collect()
     if table.is_empty() or table["model"].has_nulls():
@@ -202,7 +202,8 @@ def _pointwise(source: DrawsLike, options: dict[str, Any], name: str | None) -> 
         )
     if name is not None and table["model"].n_unique() > 1:
         raise InputError(
-            f"The table holds the models {listed(table['model'].unique().sort())}. Use add_models."
+            f"The table holds the models {join_names(table['model'].unique().sort())}. Use "
+            "add_models."
         )
     return table.select("model", pl.exclude("model"))
 

@@ -12,9 +12,9 @@ from typing import IO, NamedTuple
 
 import polars as pl
 
-from ..errors import InputError
-from ..scratch import reporting_full_disk
-from ..sources.batches import naming
+from polars_loo.errors import InputError
+from polars_loo.runtime.spill import reporting_full_disk
+from polars_loo.sources.tables.batches import read_errors
 
 FORMAT_VERSION = 1
 _MARKER, _METADATA_KEY = "polars-loo.json", "polars_loo"
@@ -77,7 +77,7 @@ class Folder:
             file = path.open("rb")
         except FileNotFoundError:
             return None
-        with naming(repr(str(path))), file:
+        with read_errors(repr(str(path))), file:
             notes = pl.read_parquet_metadata(file).get(_METADATA_KEY)
             file.seek(0)
             schema = pl.scan_parquet(file).collect_schema()

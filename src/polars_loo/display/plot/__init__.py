@@ -1,13 +1,13 @@
 """Charts of the result tables. Each is an Altair chart, and needs the `plot` extra."""
 
-from .calibration import pit_ecdf, pit_histogram, pit_qq
-from .comparison import compare, weights
-from .look import Layout
-from .parameters import forest, trace
-from .pointwise import diffs, pareto_k
-from .predictions import intervals
-from .replications import ppc
-from .thinning import Limits
+from polars_loo.display.plot.calibration import pit_ecdf, pit_histogram, pit_qq
+from polars_loo.display.plot.comparison import compare, weights
+from polars_loo.display.plot.look import Layout
+from polars_loo.display.plot.parameters import forest, trace
+from polars_loo.display.plot.pointwise import diffs, pareto_k
+from polars_loo.display.plot.predictions import intervals
+from polars_loo.display.plot.replications import ppc
+from polars_loo.display.plot.thinning import Limits
 
 __all__ = [
     "Layout",

@@ -8,16 +8,16 @@ from typing import Any, Unpack
 import numpy as np
 import polars as pl
 
-from ...checks.calibration import pit_ecdf as ecdf_table
-from ...comparison.inputs import as_pointwise
-from ...schema import Names, col
-from .. import cells
-from ..observations import observations, rereadable
-from . import look
-from .look import Layout, alt
-from .results import group_columns, has_columns, row_names
-from .scatter import Options, dots
-from .thinning import Thinner
+from polars_loo.display import cells
+from polars_loo.display.plot import look
+from polars_loo.display.plot.look import Layout, alt
+from polars_loo.display.plot.results import group_columns, has_columns, row_names
+from polars_loo.display.plot.scatter import Options, dots
+from polars_loo.display.plot.thinning import Thinner
+from polars_loo.display.rows import model_rows, rereadable
+from polars_loo.pointwise.inputs import as_pointwise
+from polars_loo.schema import Names, col
+from polars_loo.verbs.check.calibration import pit_ecdf as ecdf_table
 
 _CURVE = ["pit", "ecdf", "lower", "upper", "highlighted", "p_value"]
 _ORDINARY, _DRIVING = "observation", "drives the rejection"
@@ -149,7 +149,7 @@ def _curves(
     predictions = rereadable(predictions)
     curves = predictions if has_columns(predictions, *_CURVE) else ecdf_table(predictions)
     by = group_columns(as_pointwise(curves, f"plot.{verb}").collect_schema().names(), "obs")
-    with observations(curves, f"plot.{verb}", _CURVE, by, maker="pit_ecdf") as table:
+    with model_rows(curves, f"plot.{verb}", _CURVE, by, maker="pit_ecdf") as table:
         chosen, groups = table.chosen(models), [col(name) for name in ("model", *by)]
         n_panels = table.of(*chosen).select(groups).unique().collect().height
         for model in chosen:

@@ -6,15 +6,15 @@ from typing import Any, Unpack
 
 import polars as pl
 
-from ...comparison.compare import compare as compare_models
-from ...comparison.weights import weights as weigh_models
-from ...errors import InputError
-from .. import cells
-from ..observations import rereadable
-from ..tables import number_format
-from . import look
-from .look import Layout, alt
-from .results import group_columns, has_columns, result, row_names
+from polars_loo.display import cells
+from polars_loo.display.plot import look
+from polars_loo.display.plot.look import Layout, alt
+from polars_loo.display.plot.results import group_columns, has_columns, result, row_names
+from polars_loo.display.rows import rereadable
+from polars_loo.display.tables import number_format
+from polars_loo.errors import InputError
+from polars_loo.verbs.compare.compare import compare as compare_models
+from polars_loo.verbs.compare.weights import weights as weigh_models
 
 _ROW_HEIGHT = 34
 _FIRST_RESULTS = ("rank", "metric", "elpd_diff", "diff", "value", "weight")

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import polars as pl
 
-from ...errors import InputError, counted, listed
-from ...schema import Names, names
-from ...sources import DrawsLike
-from ..observations import check_models, choose, staged_parameters
+from polars_loo.display.rows import check_models, choose, staged_parameters
+from polars_loo.errors import InputError, counted, join_names
+from polars_loo.schema import Names, names
+from polars_loo.sources import DrawsLike
 
 
 class Chosen(NamedTuple):
@@ -59,7 +59,9 @@ def _matching(known: Sequence[str], wanted: Names | None) -> list[str]:
     for stem in names(wanted):
         elements = [name for name in known if name.startswith((f"{stem}[", f"{stem}."))]
         if stem not in known and not elements:
-            raise InputError(f"parameters= names {stem!r}, and there are {listed(known, most=20)}.")
+            raise InputError(
+                f"parameters= names {stem!r}, and there are {join_names(known, most=20)}."
+            )
         found += [stem] if stem in known else elements
     return list(dict.fromkeys(found))
 

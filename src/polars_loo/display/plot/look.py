@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 
 import polars as pl
 
-from ...errors import InputError, listed, require
+from polars_loo.errors import InputError, join_names, require
 
 if TYPE_CHECKING:
     import altair as alt
@@ -73,7 +73,7 @@ def check_options(options: Mapping[str, Any], *kinds: type) -> None:
     known = [name for kind in kinds for name in kind.__annotations__]
     for name, value in options.items():
         if name not in known:
-            raise TypeError(f"Unexpected keyword {name!r}. Size options are {listed(known)}.")
+            raise TypeError(f"Unexpected keyword {name!r}. Size options are {join_names(known)}.")
         check_count(name, value)
 
 

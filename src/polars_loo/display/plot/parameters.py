@@ -6,12 +6,12 @@ from typing import Unpack
 
 import polars as pl
 
-from ...schema import Names
-from ...sources import DrawsLike
-from ..cells import text_of, texts
-from . import look
-from .draws import parameter_draws
-from .look import Layout, alt
+from polars_loo.display.cells import text_of, texts
+from polars_loo.display.plot import look
+from polars_loo.display.plot.draws import parameter_draws
+from polars_loo.display.plot.look import Layout, alt
+from polars_loo.schema import Names
+from polars_loo.sources import DrawsLike
 
 _QUANTILES = {"q5": 0.05, "q25": 0.25, "q50": 0.5, "q75": 0.75, "q95": 0.95}
 _MOST_TRACES, _MOST_ROWS = 12, 48

@@ -6,17 +6,17 @@ from typing import Any, Unpack
 
 import polars as pl
 
-from ...comparison.diffs import diffs as pointwise_diffs
-from ...comparison.flags import DIAGNOSTIC_COLUMNS, threshold, unreliable
-from ...comparison.inputs import as_pointwise
-from ...comparison.summary import summary
-from ...errors import InputError, check_choice, counted
-from ...schema import Names, names
-from ..cells import significant, text_of, true_minus
-from ..observations import FOR_COMPARING, Observations, observations, rereadable
-from . import look
-from .look import alt
-from .scatter import Options, Scatter, at_edges
+from polars_loo.display.cells import significant, text_of, true_minus
+from polars_loo.display.plot import look
+from polars_loo.display.plot.look import alt
+from polars_loo.display.plot.scatter import Options, Scatter, at_edges
+from polars_loo.display.rows import FOR_COMPARING, ModelRows, model_rows, rereadable
+from polars_loo.errors import InputError, check_choice, counted
+from polars_loo.pointwise.flags import DIAGNOSTIC_COLUMNS, threshold, unreliable
+from polars_loo.pointwise.inputs import as_pointwise
+from polars_loo.schema import Names, names
+from polars_loo.verbs.compare.diffs import diffs as pointwise_diffs
+from polars_loo.verbs.compare.summary import summary
 
 _GOOD, _BAD, _VERY_BAD, _NO_FIT = "good", "above the threshold", "above 1", "infinite (at the top)"
 _K_STYLES = {
@@ -68,7 +68,7 @@ def pareto_k(
     alt.FacetChart(...)
     """
     k = pl.col("pareto_k").cast(pl.Float64).fill_nan(float("inf"))
-    with observations(
+    with model_rows(
         pointwise, "plot.pareto_k", ["pareto_k"], DIAGNOSTIC_COLUMNS, x=x, label=label, data=data
     ) as table:
         chosen, n_with, n_without = table.chosen(models), 0, 0
@@ -143,7 +143,7 @@ def diffs(
     pointwise = rereadable(pointwise)
     given = as_pointwise(pointwise, "plot.diffs").collect_schema()
     needed = "elpd_diff" if "elpd_diff" in given and "elpd" not in given else "elpd"
-    with observations(
+    with model_rows(
         pointwise, "plot.diffs", [needed], FOR_COMPARING, x=x, label=label, data=data
     ) as table:
         ranking = _best_first(table, needed)
@@ -186,14 +186,14 @@ def diffs(
     )
 
 
-def _best_first(table: Observations, column: str) -> list[str]:
+def _best_first(table: ModelRows, column: str) -> list[str]:
     if column == "elpd_diff":
         return table.models
     totals = summary(table.frame).collect()
     return totals.sort("elpd", "model", descending=[True, False])["model"].to_list()
 
 
-def _baseline_of_diffs(table: Observations, baseline: str | None) -> str:
+def _baseline_of_diffs(table: ModelRows, baseline: str | None) -> str:
     """The model whose differences are all 0."""
     flat = table.frame.group_by("model").agg(flat=(pl.col("elpd_diff") == 0).all()).collect()
     candidates = flat.filter("flat")["model"].sort().to_list()
@@ -205,7 +205,7 @@ def _baseline_of_diffs(table: Observations, baseline: str | None) -> str:
     return str(baseline or candidates[0])
 
 
-def _differences(table: Observations, model: str, baseline: str) -> pl.DataFrame:
+def _differences(table: ModelRows, model: str, baseline: str) -> pl.DataFrame:
     pair = table.of(model, baseline).with_columns(flagged=unreliable(table.columns)).collect()
     rows = pair.filter(pl.col("model") == model)
     if "elpd" in table.columns:

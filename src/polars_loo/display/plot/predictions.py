@@ -6,14 +6,14 @@ from typing import Any, Unpack
 
 import polars as pl
 
-from ...comparison.flags import DIAGNOSTIC_COLUMNS, unreliable
-from ...errors import InputError, counted
-from ...schema import Names
-from ..cells import text_of
-from ..observations import observations
-from . import look
-from .look import alt
-from .scatter import Options, Scatter
+from polars_loo.display.cells import text_of
+from polars_loo.display.plot import look
+from polars_loo.display.plot.look import alt
+from polars_loo.display.plot.scatter import Options, Scatter
+from polars_loo.display.rows import model_rows
+from polars_loo.errors import InputError, counted
+from polars_loo.pointwise.flags import DIAGNOSTIC_COLUMNS, unreliable
+from polars_loo.schema import Names
 
 _INSIDE, _OUTSIDE, _DOUBTFUL = "observed, inside", "observed, outside", "interval unreliable"
 _INTERVAL_STYLES = {
@@ -51,7 +51,7 @@ def intervals(
     needed = ["y", "q5", "q50", "q95"]
     miss = pl.max_horizontal(pl.col("q5") - pl.col("y"), pl.col("y") - pl.col("q95"))
     outside = []
-    with observations(
+    with model_rows(
         predictions,
         "plot.intervals",
         needed,

@@ -9,11 +9,11 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from ...errors import InputError, counted
-from .. import cells
-from . import look
-from .look import Layout, alt
-from .results import group_columns, result, row_names
+from polars_loo.display import cells
+from polars_loo.display.plot import look
+from polars_loo.display.plot.look import Layout, alt
+from polars_loo.display.plot.results import group_columns, result, row_names
+from polars_loo.errors import InputError, counted
 
 _BINS = 30
 _REPLICATED, _OBSERVED = "replicated data", "observed data"

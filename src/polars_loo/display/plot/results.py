@@ -5,11 +5,11 @@ from typing import Any
 
 import polars as pl
 
-from ...data import as_frame
-from ...errors import InputError, listed
-from ...schema import DEFAULT_MODEL
-from ..cells import text_of
-from ..observations import check_models
+from polars_loo.display.cells import text_of
+from polars_loo.display.rows import check_models
+from polars_loo.errors import InputError, join_names
+from polars_loo.keys import as_frame
+from polars_loo.schema import DEFAULT_MODEL
 
 
 def has_columns(table: Any, *columns: str) -> bool:
@@ -22,8 +22,8 @@ def result(table: Any, verb: str, needed: Sequence[str], maker: str) -> pl.DataF
     schema = frame.collect_schema()
     if missing := [name for name in needed if name not in schema]:
         raise InputError(
-            f"plo.{verb} needs the column {listed(missing)}, and the table has "
-            f"{listed(schema, most=12)}. Pass the result of plo.{maker}."
+            f"plo.{verb} needs the column {join_names(missing)}, and the table has "
+            f"{join_names(schema, most=12)}. Pass the result of plo.{maker}."
         )
     model = pl.col("model").cast(pl.String) if "model" in schema else pl.lit(DEFAULT_MODEL)
     rows = frame.lazy().with_columns(model=model).collect()

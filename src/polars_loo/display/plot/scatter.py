@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ...errors import InputError, counted
-from ..cells import text_of, texts
-from ..observations import Observations
-from . import look
-from .look import Layout, alt
-from .tags import place_tags
-from .thinning import Limits, Thinner, unit
+from polars_loo.display.cells import text_of, texts
+from polars_loo.display.plot import look
+from polars_loo.display.plot.look import Layout, alt
+from polars_loo.display.plot.tags import place_tags
+from polars_loo.display.plot.thinning import Limits, Thinner, unit
+from polars_loo.display.rows import ModelRows
+from polars_loo.errors import InputError, counted
 
 _MOST_CATEGORIES, _LONGEST_CATEGORY = 30, 28
 
@@ -27,7 +27,7 @@ class Scatter:
     """Collects the panels of a chart. Rows carry the user's columns as `along` and `label`."""
 
     def __init__(
-        self, table: Observations, x: str | None, n_panels: int, options: Mapping[str, Any]
+        self, table: ModelRows, x: str | None, n_panels: int, options: Mapping[str, Any]
     ) -> None:
         look.check_options(options, Options)
         self.size = look.grid(n_panels, options)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import polars as pl
 from numpy.typing import NDArray
 
-from .look import CHARACTER_WIDTH, Grid
+from polars_loo.display.plot.look import CHARACTER_WIDTH, Grid
 
 _HEIGHT = 11
 # Beside the point if possible, else above or below it: (align, dx, dy).

@@ -1,0 +1,1 @@
+"""A folder for each sampler whose models can be refitted."""

@@ -1,1 +1,0 @@
-"""Verbs that read pointwise tables: Polars queries, joined on the keys."""

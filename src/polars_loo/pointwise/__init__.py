@@ -1,0 +1,1 @@
+"""Pointwise tables, checked to be comparable, and their totals."""

@@ -1,0 +1,95 @@
+"""Totals and their standard errors, of all observations or from a subsample of them."""
+
+import math
+from typing import Literal
+
+import polars as pl
+
+from polars_loo.errors import check_choice
+from polars_loo.pointwise.table import Rows, strict_sum
+from polars_loo.schema import horizon_of
+
+APPROXIMATION = "elpd_approx"
+"""The column that marks a subsampled table. Rows outside the sample have the method below."""
+NOT_SAMPLED = "approximation"
+
+type Scale = Literal["log", "negative_log", "deviance"]
+_SCALES = {"log": 1, "negative_log": -1, "deviance": -2}
+
+
+def scale_factor(scale: str | None) -> int | None:
+    if scale is None:
+        return None
+    check_choice("scale", scale, _SCALES)
+    return _SCALES[scale]
+
+
+def in_sample(prefix: str = "") -> pl.Expr:
+    return pl.col(f"{prefix}method").ne_missing(NOT_SAMPLED)
+
+
+def approximation(prefix: str = "") -> pl.Expr:
+    """A model that was scored in full is its own approximation."""
+    return pl.coalesce(f"{prefix}{APPROXIMATION}", f"{prefix}elpd")
+
+
+def total(value: pl.Expr) -> tuple[pl.Expr, pl.Expr]:
+    """Aggregates for a sum and its standard error."""
+    return value.sum(), (value.var() * pl.len()).sqrt().fill_nan(None)
+
+
+def overlap(target: str | None) -> float:
+    """By how much `total` understates the error of rows that share steps of a series.
+
+    Sums of h steps, each one step after the last, have covariances that add up to h variances.
+    """
+    return math.sqrt(horizon_of(target))
+
+
+def overlap_of(rows: Rows) -> float:
+    """The same for models that are compared, and so have one target."""
+    return overlap(rows.first["target"][0] if "target" in rows.columns else None)
+
+
+def subsample_total(
+    value: pl.Expr, approximate: pl.Expr, sampled: pl.Expr
+) -> tuple[pl.Expr, pl.Expr, pl.Expr]:
+    """The difference estimator (Magnusson, Andersen, Jonasson, Vehtari 2020).
+
+    Aggregates for the sum, its standard error, and the standard error due to subsampling.
+    """
+    n, m = pl.len().cast(pl.Float64), sampled.sum()
+    error = pl.when(sampled).then(value - approximate)
+    estimate = approximate.sum() + n * error.mean()
+    sampling = n**2 * (1 - m / n) * error.var() / m
+    squares = (approximate**2).sum() + n * pl.when(sampled).then(value**2 - approximate**2).mean()
+    se = (squares - (estimate**2 - sampling) / n).clip(0).sqrt()
+    _, exact_se = total(value)
+    is_full = (m == n) & (value == approximate).all()
+    return estimate, pl.when(is_full).then(exact_se).otherwise(se), sampling.sqrt()
+
+
+def model_totals(columns: set[str]) -> dict[str, pl.Expr]:
+    """Aggregates for `elpd`, `se`, `p_eff` and, for a subsample, `se_subsample`."""
+    p_eff = pl.col("p_eff") if "p_eff" in columns else pl.col("elpd") * None
+    if APPROXIMATION not in columns:
+        elpd, se = total(pl.col("elpd"))
+        return {"elpd": elpd, "se": se, "p_eff": strict_sum(p_eff)}
+    elpd, se, sampling = subsample_total(pl.col("elpd"), approximation(), in_sample())
+    p_eff = (
+        strict_sum(pl.when(in_sample()).then(p_eff).otherwise(0.0)) * pl.len() / in_sample().sum()
+    )
+    return {"elpd": elpd, "se": se, "p_eff": p_eff.fill_nan(None), "se_subsample": sampling}
+
+
+def p_worse(gain: pl.Series, se: pl.Series) -> pl.Series:
+    """The normal probability that a model is worse, given by how much it leads the baseline."""
+
+    def probability(ahead: float | None, error: float | None) -> float | None:
+        if not ahead or math.isnan(ahead) or (error is None and math.isfinite(ahead)):
+            return None
+        return 0.5 * math.erfc(ahead / error / math.sqrt(2)) if error else float(ahead < 0)
+
+    return pl.Series(
+        "p_worse", list(map(probability, gain.to_list(), se.to_list(), strict=True)), pl.Float64
+    )

@@ -1,1 +1,0 @@
-"""Verbs that need the model itself: repairs, refits and marginal likelihoods."""

@@ -1,0 +1,1 @@
+"""What the verbs that call the user's model share."""

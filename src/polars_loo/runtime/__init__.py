@@ -1,0 +1,1 @@
+"""Threads, progress, temporary storage and laziness: how work runs, whatever it is."""

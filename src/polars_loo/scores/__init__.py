@@ -1,1 +1,0 @@
-"""Verbs that turn draws into a pointwise table."""

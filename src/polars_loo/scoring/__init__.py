@@ -1,0 +1,1 @@
+"""What the verbs that turn draws into a pointwise table share."""

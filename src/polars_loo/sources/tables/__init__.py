@@ -1,0 +1,1 @@
+"""Frames, Arrow streams, and Parquet and IPC files, in every layout."""

@@ -1,0 +1,215 @@
+"""Whether predictive distributions are as sure as they should be."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from polars_loo.errors import InputError, check_choice, shown
+from polars_loo.frames import as_rows, counts_up
+from polars_loo.pointwise.inputs import Input
+from polars_loo.pointwise.table import Rows
+from polars_loo.runtime.threads import threaded_map
+from polars_loo.schema import Names
+
+if TYPE_CHECKING:
+    from polars_loo.kernels.uniformity import PValues
+
+type Test = Literal["pot", "prit", "piet"]
+_STEP = 2**15
+
+
+def _read(verb: str, predictions: Any, test: Test, alpha: float, **options: Any) -> Input:
+    check_choice("test", test, Test)
+    if not 0 < alpha < 1:
+        raise InputError(f"alpha={alpha!r}: give a level between 0 and 1, such as 0.01.")
+    return Input(
+        verb, predictions, ["pit"], ["pit_smoothed", "n_draws"], maker="predict", **options
+    )
+
+
+class _Sample(NamedTuple):
+    """The rows of one model and group, sorted by the PIT that the test uses."""
+
+    obs: pl.Series
+    pit: NDArray[np.float64]
+    pointwise: PValues
+
+
+def _tested_pit(rows: pl.DataFrame, test: Test) -> NDArray[np.float64]:
+    pit = rows["pit"].to_numpy()
+    if (outside := (pit < -1e-12) | (pit > 1 + 1e-12)).any():
+        model, obs, value = rows["model", "obs", "pit"].row(int(outside.argmax()))
+        raise InputError(
+            f"Model {model!r}: the pit of observation {shown(obs)} is {value}. "
+            "A PIT lies in [0, 1]."
+        )
+    margin: Any = 0.0
+    if test != "prit" and "pit_smoothed" in rows.columns:
+        smoothed = rows["pit_smoothed"].to_numpy()
+        pit = np.where(np.isnan(smoothed), pit, smoothed)
+    elif "n_draws" in rows.columns:
+        # Beyond all S draws, a PIT is within 1/S of its end; at the very end it would reject alone.
+        margin = np.nan_to_num(0.5 / rows["n_draws"].to_numpy())
+    return np.where(pit <= 0, margin, np.where(pit >= 1 - 1e-12, 1 - margin, pit))
+
+
+def _sample(rows: pl.DataFrame, test: Test) -> _Sample:
+    from polars_loo.kernels.uniformity import PValues, pointwise_p
+
+    rows = rows if counts_up(rows["obs"]) else rows.sort("obs")
+    pit = _tested_pit(rows, test)
+    order = np.argsort(pit)
+    if (np.diff(pit[order]) == 0).any():
+        order = np.argsort(pit, kind="stable")
+    pit = pit[order]
+    parts = (slice(start, start + _STEP) for start in range(0, len(pit), _STEP))
+    found = np.hstack(list(threaded_map(partial(pointwise_p, pit, test), parts)))
+    return _Sample(rows["obs"][as_rows(order)], pit, PValues(*found))
+
+
+def _each_sample(
+    rows: Rows, test: Test, describe: Callable[[_Sample], list[pl.Series]]
+) -> pl.DataFrame:
+    """The columns that `describe` gives for each model and group, stacked."""
+    rows.totals()
+
+    def groups() -> Iterator[pl.DataFrame]:
+        for own in map(rows.of, rows.models):
+            yield from (
+                own.sort(rows.by, nulls_last=True).partition_by(rows.by) if rows.by else [own]
+            )
+
+    def table(group: pl.DataFrame) -> pl.DataFrame:
+        columns = describe(_sample(group, test))
+        labels = [group[name].new_from_index(0, len(columns[0])) for name in ("model", *rows.by)]
+        return pl.DataFrame([*labels, *columns])
+
+    # Threads share out the samples, unless those are tiny, or have parts to share out.
+    together = _STEP // 16 <= rows.first.height <= _STEP
+    return pl.concat(list((threaded_map if together else map)(table, groups())))
+
+
+def calibration(
+    predictions: Any,
+    *,
+    test: Test = "pot",
+    alpha: float = 0.01,
+    by: Names | None = None,
+    data: Any = None,
+    unmatched: Literal["raise", "drop"] = "raise",
+) -> Any:
+    """Test whether each model's PITs are uniform, allowing for their dependence.
+
+    Parameters
+    ----------
+    predictions
+        The result of `predict`, or any table with `obs` and `pit`. `"pot"` and `"piet"` use
+        `pit_smoothed` where there is one.
+    test
+        `"pot"` looks at every order statistic, `"prit"` at ranks (for PITs on a coarse grid), and
+        `"piet"` at the tails alone.
+    alpha
+        The level below which a model is `rejected`.
+    by, data, unmatched
+        As in `compare`.
+
+    Returns
+    -------
+    DataFrame or LazyFrame
+        Per model: `test`, `n_obs`, `p_value` and `rejected`. `pit_ecdf` shows where a model fails.
+
+    References
+    ----------
+    Tesso and Vehtari (2026), arXiv:2603.02928.
+
+    Examples
+    --------
+    >>> pit = [0.01, 0.02, 0.04, 0.1, 0.2, 0.3, 0.45, 0.6, 0.8, 0.97]
+    >>> plo.calibration(pl.DataFrame({"obs": range(10), "pit": pit}))["p_value"].round(4).item()
+    0.0532
+    """
+    from polars_loo.kernels.uniformity import combined_p
+
+    def describe(sample: _Sample) -> list[pl.Series]:
+        p_value = combined_p(sample.pointwise.p, test)
+        row = {
+            "test": test,
+            "n_obs": len(sample.pit),
+            "p_value": p_value,
+            "rejected": p_value < alpha,
+        }
+        return [pl.Series(name, [value]) for name, value in row.items()]
+
+    table = _read("calibration", predictions, test, alpha, by=by, data=data, unmatched=unmatched)
+    schema = {
+        "model": pl.String,
+        "test": pl.String,
+        "n_obs": pl.Int64,
+        "p_value": pl.Float64,
+        "rejected": pl.Boolean,
+    }
+    return table.run(lambda rows: _each_sample(rows, test, describe), schema)
+
+
+def pit_ecdf(
+    predictions: Any,
+    *,
+    test: Test = "pot",
+    alpha: float = 0.01,
+    at: Literal["observations", "grid"] = "observations",
+    by: Names | None = None,
+    data: Any = None,
+    unmatched: Literal["raise", "drop"] = "raise",
+) -> Any:
+    """The table behind the ECDF plot of the PITs.
+
+    The band holds with probability 1 − alpha for independent PITs, at up to 100 evenly spaced
+    points together. LOO-PITs are dependent, so it is a guide, and `p_value` the test.
+
+    Parameters
+    ----------
+    predictions, test, alpha, by, data, unmatched
+        As in `calibration`.
+    at
+        `"grid"` gives a row for each of those points, instead of each observation.
+
+    Returns
+    -------
+    DataFrame or LazyFrame
+        Sorted by `pit`: its `ecdf`, the band's `lower` and `upper` limit, and the model's
+        `p_value`. Per observation also `shapley`, its share in the test statistic, and
+        `highlighted` for those that drive a rejection.
+
+    Examples
+    --------
+    >>> too_high = pl.DataFrame({"obs": range(50), "pit": np.linspace(0.5, 0.99, 50)})
+    >>> plo.pit_ecdf(too_high)["highlighted"].any()
+    True
+    """
+    from polars_loo.kernels.uniformity import band, combined_p, grid, shapley
+
+    check_choice("at", at, ["observations", "grid"])
+
+    def describe(sample: _Sample) -> list[pl.Series]:
+        n, p_value = len(sample.pit), combined_p(sample.pointwise.p, test)
+        z = grid(n) if at == "grid" else sample.pit
+        lower, upper = band(n, z, alpha)
+        ecdf = np.searchsorted(sample.pit, z, side="right") / n
+        columns: dict[str, Any] = {"pit": z, "ecdf": ecdf, "lower": lower, "upper": upper}
+        columns["p_value"] = np.full(len(z), p_value)
+        if at == "observations":
+            shares = shapley(sample.pointwise.mid_p)
+            columns |= {"obs": sample.obs, "shapley": shares}
+            columns["highlighted"] = (shares > 0) & (p_value < alpha)
+        return [pl.Series(name, values) for name, values in columns.items()]
+
+    table = _read("pit_ecdf", predictions, test, alpha, by=by, data=data, unmatched=unmatched)
+    schema: dict[str, Any] = dict.fromkeys(["pit", "ecdf", "lower", "upper"], pl.Float64)
+    if at == "observations":
+        schema = {"obs": table.obs_type, **schema, "shapley": pl.Float64, "highlighted": pl.Boolean}
+    schema = {"model": pl.String, **schema, "p_value": pl.Float64}
+    return table.run(lambda rows: _each_sample(rows, test, describe), schema)

@@ -1,0 +1,1 @@
+"""From pointwise tables to totals, differences and weights."""

@@ -1,0 +1,76 @@
+"""Each model's totals and diagnostics."""
+
+from typing import Any, Literal
+
+import polars as pl
+
+from polars_loo.pointwise.flags import DIAGNOSTIC_COLUMNS, threshold, total_mcse, unreliable
+from polars_loo.pointwise.inputs import Input
+from polars_loo.pointwise.table import Rows
+from polars_loo.pointwise.totals import APPROXIMATION, Scale, model_totals, overlap, scale_factor
+from polars_loo.schema import Names
+
+
+def summary(
+    pointwise: Any,
+    *,
+    by: Names | None = None,
+    scale: Scale | None = None,
+    data: Any = None,
+    unmatched: Literal["raise", "drop"] = "raise",
+) -> Any:
+    """Total each model's pointwise results.
+
+    Parameters
+    ----------
+    pointwise
+        A pointwise table, or a dict of them.
+    by, scale, data, unmatched
+        As in `compare`.
+
+    Returns
+    -------
+    DataFrame or LazyFrame
+        Per model: `n_obs`, `elpd`, `se`, `p_eff`, `mcse` (withheld if any row is unreliable),
+        `n_unreliable`, and the counts of Pareto k up to its threshold (`n_k_good`), up to 1
+        (`n_k_bad`) and above (`n_k_very_bad`).
+
+    Examples
+    --------
+    >>> totals = plo.summary(plo.loo(plo.example("milk")))
+    >>> totals["elpd"].round(1).to_list()
+    [4.3, 3.9, 4.5, 7.6]
+    """
+    factor = scale_factor(scale)
+    optional = ["p_eff", "mcse", *DIAGNOSTIC_COLUMNS, APPROXIMATION, "method", "target"]
+    table = Input("summary", pointwise, ["elpd"], optional, by=by, data=data, unmatched=unmatched)
+
+    def compute(rows: Rows) -> pl.DataFrame:
+        k = pl.col("pareto_k") if "pareto_k" in rows.columns else pl.col("elpd") * None
+        limit = threshold(rows.columns)
+        totals = rows.totals(
+            **model_totals(rows.columns),
+            mcse=total_mcse(rows.columns),
+            n_unreliable=unreliable(rows.columns).sum(),
+            n_k_good=(k <= limit).sum(),
+            n_k_bad=((k > limit) & (k <= 1)).sum(),
+            n_k_very_bad=(k > 1).sum(),
+            **({"target": pl.col("target").first()} if "target" in rows.columns else {}),
+        )
+        if "target" in rows.columns:
+            widening = pl.Series([overlap(target) for target in totals["target"].to_list()])
+            totals = totals.with_columns(se=pl.col("se") * widening)
+        if factor:
+            totals = totals.with_columns(
+                ic=factor * pl.col("elpd"), ic_se=abs(factor) * pl.col("se")
+            )
+        return totals.sort(*rows.by, "model", nulls_last=True)
+
+    floats = ["elpd", "se", *["se_subsample"] * (APPROXIMATION in table.columns), "p_eff", "mcse"]
+    counts = ["n_unreliable", "n_k_good", "n_k_bad", "n_k_very_bad"]
+    schema = (
+        {"model": pl.String, "n_obs": pl.Int64}
+        | dict.fromkeys(floats, pl.Float64)
+        | dict.fromkeys(counts, pl.Int64)
+    )
+    return table.run(compute, schema | dict.fromkeys(["ic", "ic_se"] if factor else [], pl.Float64))

@@ -1,0 +1,1 @@
+"""Repairs and refits, which need the model itself."""
