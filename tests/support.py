@@ -1,12 +1,15 @@
 """Small inputs that many tests build."""
 
+import gzip
+import math
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 from polars.testing import assert_frame_equal
 
-DATA = Path(__file__).parent / "data"
+ROOT = Path(__file__).parent.parent
+DATA = ROOT / "data/reference"
 
 
 def normal_log_lik(n_obs=12, n_draws=100, n_chains=4, *, seed=0, rho=0.0):
@@ -41,3 +44,29 @@ def assert_same(a, b, tolerance=1e-12, **options):
     assert_frame_equal(
         a.lazy().collect(), b.lazy().collect(), rel_tol=tolerance, abs_tol=tolerance, **options
     )
+
+
+def write_chain(path, rows, names, *, warmup=0, thin=1, flag="true", **settings):
+    settings = {
+        "stan_version_major": 2,
+        "model": "m_model",
+        "method": "sample (Default)",
+        "num_samples": (len(rows) - 1) * thin + 1,
+        "num_warmup": warmup or 1000,
+        "save_warmup": flag if warmup else "0 (Default)",
+        "thin": thin,
+        **settings,
+    }
+    lines = [f"# {name} = {value}" for name, value in settings.items()]
+    lines += [",".join(names), *[",".join(["99"] * len(names))] * math.ceil(warmup / thin)]
+    lines += ["# Adaptation terminated", "# 0.5, 0.25"]
+    lines += [",".join(map(repr, row)) for row in np.asarray(rows).tolist()]
+    data = "\n".join([*lines, "#  Elapsed Time: 1 seconds", ""]).encode()
+    path.write_bytes(gzip.compress(data) if path.suffix == ".gz" else data)
+    return path
+
+
+def wide_table(array, name="log_lik[{}]"):
+    chain, draw = np.indices(array.shape[:2]).reshape(2, -1)
+    columns = {name.format(i): array[..., i].ravel() for i in range(array.shape[2])}
+    return pl.DataFrame({".chain": chain, ".iteration": draw, **columns})

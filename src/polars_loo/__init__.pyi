@@ -11,6 +11,7 @@ from .examples import example as example
 from .examples.posteriors import example_posterior as example_posterior
 from .expr import LooNamespace as LooNamespace
 from .posterior import Posterior as Posterior
+from .sources.base import Block as Block
 from .sources.function import from_function as from_function
 from .sources.request import FILE as FILE
 from .sources.request import ReadOptions as ReadOptions
@@ -43,5 +44,6 @@ from .verbs.score.folds import folds as folds
 from .verbs.score.jacobian import jacobian as jacobian
 from .verbs.score.kfold import kfold as kfold
 from .verbs.score.loo import loo as loo
+from .verbs.score.map_observations import map_observations as map_observations
 from .verbs.score.subsample import loo_subsample as loo_subsample
 from .verbs.score.waic import waic as waic

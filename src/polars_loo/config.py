@@ -2,10 +2,11 @@
 
 import os
 import re
+import threading
 from collections.abc import Iterator
 from contextlib import ContextDecorator, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self, TypedDict, Unpack
 
@@ -45,13 +46,41 @@ class _Options(TypedDict, total=False):
     progress: bool | None
 
 
-# Process-wide, as Polars' options are: lazy verbs run on threads that Polars owns.
+@dataclass(eq=False)
+class _Change:
+    options: dict[str, Any]
+    thread: int = field(default_factory=threading.get_ident)
+
+
+# Process-wide, as Polars' options are: lazy verbs run on threads that Polars owns. Blocks on
+# different threads may end in any order, so each takes back its own changes alone.
+_changes: list[_Change] = []
+_changing = threading.Lock()
 _shared = Settings()
 _local: ContextVar[Settings | None] = ContextVar("settings", default=None)
 
 
 def settings() -> Settings:
     return _local.get() or _shared
+
+
+def _apply(options: dict[str, Any]) -> _Change:
+    global _shared
+    with _changing:
+        _changes.append(change := _Change(options))
+        _shared = replace(_shared, **options)
+    if own := _local.get():
+        _local.set(replace(own, **options))
+    return change
+
+
+def _take_back(change: _Change) -> None:
+    """With it go the changes that its thread made afterwards."""
+    global _shared
+    with _changing:
+        start = _changes.index(change)
+        _changes[start:] = [later for later in _changes[start:] if later.thread != change.thread]
+        _shared = Settings(**{k: v for kept in _changes for k, v in kept.options.items()})
 
 
 @contextmanager
@@ -62,6 +91,11 @@ def using(chosen: Settings) -> Iterator[None]:
         yield
     finally:
         _local.reset(token)
+
+
+def worker_settings() -> Settings:
+    """Ours, for an executor's worker: it shares the cores with others, and shows no progress."""
+    return replace(settings(), threads=settings().threads or 1, progress=False)
 
 
 def _bytes(size: int | str) -> int:
@@ -110,32 +144,35 @@ class Config(ContextDecorator):
         threads = changes.get("threads")
         if threads is not None and not (isinstance(threads, int) and threads >= 1):
             raise InputError(f"threads={threads!r}: give a whole number, 1 or more.")
-        self._changes = changes
-        self._before: list[Settings] = []
-        self._applied = not apply_on_context_enter
-        if self._applied:
-            self._apply()
+        self._options = changes
+        self._blocks: list[tuple[_Change, Settings | None]] = []
+        self._applied = None if apply_on_context_enter else self._start()
 
-    def _apply(self) -> None:
-        global _shared
-        self._before.append(_shared)
-        _shared = replace(_shared, **self._changes)
+    def _start(self) -> tuple[_Change, Settings | None]:
+        before = _local.get()
+        return _apply(self._options), before
 
     def __enter__(self) -> Self:
-        if not self._applied:
-            self._apply()
-        self._applied = False
+        self._blocks.append(self._applied or self._start())
+        self._applied = None
+        # Within its block, a thread is not moved by the blocks of others.
+        _local.set(replace(settings(), **self._options))
         return self
 
     def __exit__(self, *error: object) -> None:
-        global _shared
-        _shared = self._before.pop()
+        change, before = self._blocks.pop()
+        _take_back(change)
+        _local.set(before)
 
     def __call__(self, function: Any) -> Any:
         if self._applied:  # A decorator sets options for the calls, not for the definition.
-            self._applied = False
-            self.__exit__()
+            with self:
+                pass
         return super().__call__(function)
+
+    def _recreate_cm(self) -> Config:
+        """A decorated function may run on several threads at once."""
+        return Config(apply_on_context_enter=True, **self._options)
 
     @classmethod
     def set_threads(cls, threads: int | None) -> type[Self]:

@@ -2,12 +2,19 @@
 
 import importlib
 import os
+import re
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
 from types import ModuleType
-from typing import TypeAliasType, get_args
+from typing import Any, TypeAliasType, get_args
+
+import polars as pl
+
+_OF_POLARS = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
+ANY_ERROR = (Exception,)
+"""HDF5, Zarr and their codecs report a damaged file with errors of many types."""
 
 
 class InputError(ValueError):
@@ -46,13 +53,6 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + "s" * (count != 1)
 
 
-def unreadable(owner: str, error: BaseException) -> InputError:
-    reason = str(error).strip().partition("\n")[0][:200] or type(error).__name__
-    return InputError(
-        f"{owner} could not be read ({reason}). Check that it is complete, or write it again."
-    )
-
-
 def check_choice(name: str, value: object, choices: Iterable[object] | TypeAliasType) -> None:
     """`choices` may be the alias of a Literal."""
     if isinstance(choices, TypeAliasType):
@@ -80,11 +80,26 @@ def require(module: str, extra: str) -> ModuleType:
 
 
 @contextmanager
-def reading(label: str) -> Iterator[None]:
-    """HDF5, Zarr and their codecs report a damaged file with errors of many types."""
+def read_errors(owner: str, kinds: tuple[type[BaseException], ...] = _OF_POLARS) -> Iterator[None]:
+    """Turn a library's complaints about a file into an error that names it."""
     try:
         yield
-    except InputError, ImportError, MemoryError:
+    except InputError, ImportError, MemoryError, DiskFullError:
         raise
-    except Exception as error:
-        raise unreadable(label, error) from error
+    except kinds as error:
+        reason = str(error).strip().partition("\n")[0][:200] or type(error).__name__
+        raise InputError(
+            f"{owner} could not be read ({reason}). Check that it is complete, or write it again."
+        ) from error
+
+
+def by_name[T](given: Mapping[Any, T]) -> dict[str, T]:
+    """A dict of models, under names that are text."""
+    named = {str(name): model for name, model in given.items()}
+    if len(named) < len(given):
+        raise InputError(
+            f"Model names must differ as text, and {join_names(given)} do not. Rename one."
+        )
+    if odd := [name for name in named if re.search("[\ud800-\udfff]", name)]:
+        raise InputError(f"The model name {odd[0]!a} is not valid Unicode text. Rename it.")
+    return named

@@ -3,20 +3,25 @@
 This is all that `import polars_loo` loads, so each method imports what it needs.
 """
 
+import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Literal
 
 import polars as pl
 
-from polars_loo.errors import ReliabilityWarning, check_choice, warn
+from polars_loo.errors import InputError, ReliabilityWarning, check_choice, warn
 from polars_loo.schema import POINTWISE, col
 
 if TYPE_CHECKING:
     from polars_loo.engine.statistic import Statistic
-    from polars_loo.scoring.table import Method
-    from polars_loo.verbs.score.loo import REff
+    from polars_loo.scoring.psis import REff
 
-Label = str | pl.Expr | None
+type Label = str | pl.Expr | None
+
+# The methods that move values to other rows. Polars shows them only in an expression's text.
+_REORDERS = re.compile(
+    r"\.(sort|sort_by|reverse|shuffle|sample\w*|gather|shift\w*|(top|bottom)_k\w*|unique\w*)\("
+)
 
 
 @pl.api.register_expr_namespace("loo")
@@ -44,9 +49,9 @@ class LooNamespace:
         >>> round(scores.unnest("psis").filter(model="M_4")["elpd"].sum(), 2)
         7.62
         """
-        from polars_loo.verbs.score.loo import psis_method
+        from polars_loo.scoring.psis import psis_statistic
 
-        return _pointwise(psis_method(r_eff), self._groups(chain, draw))
+        return _pointwise("psis", psis_statistic(r_eff), self._groups(chain, draw))
 
     def psis_list(self, *, n_chains: int | None = None, r_eff: REff = "auto") -> pl.Expr:
         """PSIS-LOO of each row of a List or Array column that holds `n_chains` end to end.
@@ -58,21 +63,21 @@ class LooNamespace:
         >>> round(scores.unnest("psis").filter(model="M_4")["elpd"].sum(), 2)
         7.62
         """
-        from polars_loo.verbs.score.loo import psis_method
+        from polars_loo.scoring.psis import psis_statistic
 
-        return _pointwise(psis_method(r_eff), {"rows": self._expr}, n_chains)
+        return _pointwise("psis", psis_statistic(r_eff), {"rows": self._expr}, n_chains)
 
     def waic(self, *, chain: Label = "chain", draw: Label = "draw") -> pl.Expr:
         """WAIC of each group, as a Struct of the pointwise columns."""
-        from polars_loo.verbs.score.waic import waic_method
+        from polars_loo.verbs.score.waic import waic_statistic
 
-        return _pointwise(waic_method(), self._groups(chain, draw))
+        return _pointwise("waic", waic_statistic(), self._groups(chain, draw))
 
     def lpd(self, *, chain: Label = "chain", draw: Label = "draw") -> pl.Expr:
         """The log of each group's mean likelihood."""
-        from polars_loo.verbs.score.waic import waic_method
+        from polars_loo.scoring.means import lpd_statistic
 
-        return _number(waic_method().statistic, "lpd", self._groups(chain, draw))
+        return _number(lpd_statistic(), "lpd", self._groups(chain, draw))
 
     def rhat(self, *, chain: Label = "chain", draw: str | pl.Expr = "draw") -> pl.Expr:
         """The rank-normalised split R-hat of each group."""
@@ -98,28 +103,40 @@ class LooNamespace:
     def _groups(self, chain: Label, draw: Label) -> dict[str, pl.Expr]:
         """Imploded, the groups of a whole batch reach Python in one call."""
         inputs = {"values": self._expr, "draw": draw, "chain": None if draw is None else chain}
-        return {
-            role: (col(given) if isinstance(given, str) else given).implode()
+        exprs = {
+            role: col(given) if isinstance(given, str) else given
             for role, given in inputs.items()
             if given is not None
         }
+        texts = (re.sub(r'"[^"]*"', "", str(expr)) for expr in exprs.values())
+        if len({tuple(_REORDERS.findall(text)) for text in texts}) > 1:
+            raise InputError(
+                "The values and their chain and draw columns are not reordered alike, so they "
+                "would no longer belong together. Leave out the reordering: .loo puts the draws in "
+                "order itself."
+            )
+        return {role: expr.implode() for role, expr in exprs.items()}
 
 
-def _pointwise(method: Method, inputs: dict[str, pl.Expr], n_chains: int | None = None) -> pl.Expr:
+def _pointwise(
+    method: str, statistic: Statistic, inputs: dict[str, pl.Expr], n_chains: int | None = None
+) -> pl.Expr:
+    from polars_loo.scoring.groups import pointwise_struct
+
     warned = False
 
     def finish(computed: pl.DataFrame) -> pl.Series:
         nonlocal warned
-        table = method.select(computed)
-        if not warned and not table["reliable"].all():
+        rows = pointwise_struct(computed, method)
+        if not warned and not rows.struct["reliable"].all():
             warned = True
             warn(
                 "Some estimates cannot be trusted: see the fields `reliable` and `note`.",
                 ReliabilityWarning,
             )
-        return table.to_struct()
+        return rows
 
-    return _apply(method.statistic, inputs, finish, pl.Struct(POINTWISE), n_chains)
+    return _apply(statistic, inputs, finish, pl.Struct(POINTWISE), n_chains)
 
 
 def _number(statistic: Statistic, name: str, inputs: dict[str, pl.Expr]) -> pl.Expr:
@@ -133,20 +150,9 @@ def _apply(
     dtype: pl.DataType,
     n_chains: int | None = None,
 ) -> pl.Expr:
-    from polars_loo.sources.tables.groups import score_lists
+    from polars_loo.scoring.groups import score_groups
 
     def batch(columns: Sequence[pl.Series]) -> pl.Series:
-        given = dict(zip(inputs, columns, strict=True))
-        ordered = "rows" in given or "draw" in given
-        return finish(
-            score_lists(
-                statistic,
-                columns[0],
-                given.get("chain"),
-                given.get("draw"),
-                n_chains,
-                ordered=ordered,
-            )
-        )
+        return finish(score_groups(statistic, dict(zip(inputs, columns, strict=True)), n_chains))
 
     return pl.map_batches(list(inputs.values()), batch, return_dtype=dtype, is_elementwise=True)

@@ -5,12 +5,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from polars_loo.errors import InputError, shown
 from polars_loo.sources.arrays import MAX_CHAINS
 
 Floats = NDArray[np.float64]
+type Refit = Callable[[pl.DataFrame], Any]
+"""Fits the model without some keys, and returns every observation's log-likelihood."""
+
 A_POSTERIOR = "a plo.Posterior"
 
 

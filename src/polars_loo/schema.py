@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from functools import partial, reduce
 
 import polars as pl
 
-from polars_loo.errors import InputError
+from polars_loo.errors import InputError, shown
 
-Names = str | Sequence[str]
+type Names = str | Sequence[str]
 
 DEFAULT_MODEL = "model"
 MAX_DRAWS = 10_000_000
@@ -32,6 +31,7 @@ POINTWISE = pl.Schema(
         "method": pl.String,
         "reliable": pl.Boolean,
         "note": pl.String,
+        "diag_sampler": pl.String,
     }
 )
 """The columns of a pointwise table after `model` and `obs`."""
@@ -103,20 +103,41 @@ def common_key_type(a: pl.DataType, b: pl.DataType, owners: str) -> pl.DataType:
         return pl.String()
     if isinstance(a, pl.Date | pl.Datetime) and isinstance(b, pl.Date | pl.Datetime):
         if getattr(a, "time_zone", None) == getattr(b, "time_zone", None):
-            return pl.Datetime("ns", getattr(a, "time_zone", None))
+            # Nanoseconds reach only from 1678 to 2261, so they are used only if one side has them.
+            fine = "ns" in (getattr(a, "time_unit", None), getattr(b, "time_unit", None))
+            return pl.Datetime("ns" if fine else "us", getattr(a, "time_zone", None))
     elif isinstance(a, pl.Struct) and isinstance(b, pl.Struct):
         ours, theirs = pl.Schema(a.to_schema()), pl.Schema(b.to_schema())
         if set(ours) == set(theirs):
             return pl.Struct({n: common_key_type(ours[n], theirs[n], owners) for n in ours})
+    remedy = "Cast or rename them so that they agree."
+    if a.is_integer() != b.is_integer():
+        remedy = (
+            "If the numbers are positions, list the other side's keys in that order as `labels`, "
+            "and put them in the numbered table with table.with_columns("
+            'obs=pl.col("obs").replace_strict(dict(enumerate(labels)))); for positions from 1, '
+            "use enumerate(labels, 1). Models must first be scored one by one for that. "
+            f"Otherwise, {remedy.lower()}"
+        )
     raise InputError(
-        f"The keys of {owners} cannot be matched: one is {a} and the other {b}. "
-        "Cast or rename them so that they agree."
+        f"The keys of {owners} cannot be matched: one is {a} and the other {b}. {remedy}"
     )
 
 
-def common_obs_type(keys: Iterable[pl.Schema], owners: str) -> pl.DataType:
-    """The type of `obs` in which the keys of several sources match."""
-    return reduce(partial(common_key_type, owners=owners), map(obs_type, keys))
+def common_obs_type(keys: Iterable[tuple[str, pl.Series]]) -> pl.DataType:
+    """The type in which the `obs` of some owners match. Each shows a few keys, if it knows any."""
+    (first, sample), *others = keys
+    dtype = sample.dtype
+    for owner, own in others:
+        if own.dtype != dtype:
+            dtype = common_key_type(
+                dtype, own.dtype, f"{_showing(first, sample)} and {_showing(owner, own)}"
+            )
+    return dtype
+
+
+def _showing(owner: str, keys: pl.Series) -> str:
+    return owner if keys.is_empty() else f"{owner} ({', '.join(map(shown, keys.head(3)))}, …)"
 
 
 def cast_key(key: pl.Expr, dtype: pl.DataType) -> pl.Expr:
@@ -135,8 +156,12 @@ def stack_models[Frame: (pl.DataFrame, pl.LazyFrame)](tables: Sequence[Frame]) -
     if all(schema == schemas[0] for schema in schemas):
         return pl.concat(tables)
     if "obs" in schemas[0]:
-        dtype = schemas[0]["obs"]
-        for schema in schemas:
-            dtype = common_key_type(dtype, schema["obs"], "the models")
+        dtype = common_obs_type(map(_some_keys, tables))
         tables = [table.with_columns(obs=cast_key(pl.col("obs"), dtype)) for table in tables]
     return pl.concat(tables, how="diagonal_relaxed")
+
+
+def _some_keys(table: pl.DataFrame | pl.LazyFrame) -> tuple[str, pl.Series]:
+    if isinstance(table, pl.LazyFrame) or table.is_empty():
+        return "one model", pl.Series([], dtype=table.collect_schema()["obs"])
+    return f"model {table['model'][0]!r}", table["obs"].head(3)

@@ -1,8 +1,9 @@
 """The command `polars-loo`."""
 
 import gc
-import os
+import io
 import signal
+import sys
 
 
 def main() -> None:
@@ -10,12 +11,11 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # Imports make many lasting objects, and scanning them is a tenth of a small job.
     gc.set_threshold(1_000_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal may lack the letters of a name.
+        sys.stdout.reconfigure(errors="backslashreplace")
     from polars_loo.cli.commands import app
 
     try:
         app()
-    except SystemExit as end:
-        if end.code:
-            raise
-    # All is flushed and closed. Freeing those objects one by one would only keep the user waiting.
-    os._exit(0)
+    finally:
+        gc.freeze()  # Collecting those objects at the end would only keep the user waiting.

@@ -12,6 +12,7 @@ from polars_loo.cli.options import SECTIONS, Command, Options
 from polars_loo.cli.running import print_frame, running
 from polars_loo.display import terminal, words
 from polars_loo.errors import InputError, join_names
+from polars_loo.runtime.files import replacing
 from polars_loo.sources.files.plain import holds_scores, read_table
 from polars_loo.verbs.compare.compare import compare as compare_models
 from polars_loo.verbs.compare.sensitivity import sensitivity
@@ -101,7 +102,8 @@ def loo(
         scores = pointwise_of(sources, reading, scoring, data_of(scoring), **keeping)
         pointwise = scores.lazy().collect()
         if save:
-            pointwise.write_parquet(save)
+            with replacing(save) as draft, draft.open("wb") as file:
+                pointwise.write_parquet(file)
         if output != "table":
             print_frame(pointwise, output)
             return
@@ -172,12 +174,12 @@ def report(
     **chosen: Any,
 ) -> None:
     """Write the comparison as one HTML file that works offline."""
+    from polars_loo.display.report import checked_path
     from polars_loo.display.report import report as write
     from polars_loo.verbs.check.predict import predict
 
     with running(resources, explains_flags=True):
-        if save.is_file() and not _may_be_replaced_by_report(save):
-            raise InputError(f"{str(save)!r} exists and is not a report. Choose another name.")
+        checked_path(save)
         data = data_of(scoring)
         pointwise = pointwise_of(sources, reading, scoring, data, **keeping)
         more = {name: value for name, value in chosen.items() if value is not None}
@@ -194,11 +196,3 @@ def report(
                 more["posterior"] = named
         write(pointwise, save, data=None if "group" in scoring else data, **more)
         click.echo(f"Wrote {words.printable(save)}")
-
-
-def _may_be_replaced_by_report(path: Path) -> bool:
-    """With its name forgotten, as in `-o fits/*.parquet`, the output would be the first fit."""
-    if path.suffix.lower() in (".html", ".htm"):
-        return True
-    with path.open("rb") as file:
-        return file.read(64).strip()[:15] in (b"", b"<!DOCTYPE html>")

@@ -8,13 +8,13 @@ import numpy as np
 import polars as pl
 
 from polars_loo.display import cells
-from polars_loo.display.pairs import Pairs
+from polars_loo.display.pairs import Telling, leads
 from polars_loo.display.plot import look
 from polars_loo.display.plot.look import alt
 from polars_loo.display.plot.pointwise import DIFF_STYLES
 from polars_loo.display.plot.scatter import dots
-from polars_loo.display.rows import ModelRows
 from polars_loo.pointwise.flags import unreliable
+from polars_loo.pointwise.table import Pointwise
 from polars_loo.schema import col
 
 _MOST_MODELS, _MOST_COLUMNS, _MOST_ROWS = 30, 12, 20_000
@@ -25,7 +25,7 @@ _LONGEST_TEXT = 200
 
 
 def explorer(
-    table: ModelRows, ranking: Sequence[str], baseline: str | None, carried: Sequence[str]
+    table: Pointwise, ranking: Sequence[str], baseline: str | None, carried: Sequence[str]
 ) -> dict[str, Any] | None:
     """What the page's script needs; None for one model."""
     if len(ranking) < 2:
@@ -33,10 +33,10 @@ def explorer(
     wanted = {*ranking[:_MOST_MODELS], str(baseline)}
     models = [model for model in ranking if model in wanted]
     about, n_columns = _describe(table, models[0], carried)
-    pairs, room = Pairs(table, models), _room(about, len(models))
+    room = _room(about, len(models))
     rows, notes = np.arange(about.height), []
     if about.height > room:
-        rows, note = pairs.telling_rows(room)
+        rows, note = Telling(table, models).telling_rows(room)
         notes.append(note)
     if len(models) < len(ranking):
         notes.append(f"The best {_MOST_MODELS} of {len(ranking):,} models can be picked.")
@@ -54,14 +54,14 @@ def explorer(
         "note": " ".join(notes),
         "models": [_scores(held, model, keys) for model in models],
         "picked": [0, other or 1],
-        "totals": pairs.totals(),
+        "totals": leads(table, models),
         "columns": columns,
         "kinds": list(DIFF_STYLES),
         "spec": _chart(len(rows)),
     }
 
 
-def _describe(table: ModelRows, model: str, carried: Sequence[str]) -> tuple[pl.DataFrame, int]:
+def _describe(table: Pointwise, model: str, carried: Sequence[str]) -> tuple[pl.DataFrame, int]:
     """The keys in order, beside the columns that describe them; and how many there were."""
     about = table.of(model).select("obs", *map(col, carried)).sort("obs").collect()
     # A column that differs between the models, such as a prediction, describes no observation.

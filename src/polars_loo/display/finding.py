@@ -37,7 +37,7 @@ def finding(
     """`trust` is `sensitivity` for the best two models, whatever the table's baseline."""
     first = comparison.row(0, named=True)
     best, scored = cells.text_of(first["model"]), counted(first["n_obs"], "observation")
-    to_fix = [*_unconverged(convergence), *_unreliable(comparison)]
+    to_fix = [*_unconverged(convergence), *_sampler_faults(comparison), *_unreliable(comparison)]
     others = [*_miscalibrated(calibration), *(Doubt(caution, "") for caution in cautions)]
     if comparison.height == 1 or not math.isfinite(first["elpd"]):
         return _no_contest(best, first, comparison.height, scored, to_fix + others)
@@ -137,6 +137,16 @@ def _unreliable(comparison: pl.DataFrame) -> list[Doubt]:
             by_remedy.setdefault(explain(cause), {})[f"{model} ({flag})"] = None
     return [
         Doubt(f"Some estimates are unreliable in {_several(list(models))}.", remedy)
+        for remedy, models in by_remedy.items()
+    ]
+
+
+def _sampler_faults(comparison: pl.DataFrame) -> list[Doubt]:
+    by_remedy: dict[str, list[str]] = {}
+    for model, fault in comparison["model", "diag_sampler"].drop_nulls().iter_rows():
+        by_remedy.setdefault(explain(fault), []).append(f"{model} ({fault})")
+    return [
+        Doubt(f"The draws may not be from the posterior in {_several(models)}.", remedy)
         for remedy, models in by_remedy.items()
     ]
 

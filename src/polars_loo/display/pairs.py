@@ -1,7 +1,6 @@
 """How every two models differ: in total, and on which observations most."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import combinations
 from typing import Any
 
@@ -10,70 +9,39 @@ import polars as pl
 from numpy.typing import NDArray
 
 from polars_loo.display import cells
-from polars_loo.display.rows import ModelRows
 from polars_loo.errors import counted
 from polars_loo.pointwise.flags import diag_diff, unreliable
-from polars_loo.pointwise.totals import APPROXIMATION, overlap
-from polars_loo.verbs.compare.sensitivity import sensitivity
-
-_TOTALS = {"better": pl.String, "elpd_diff": pl.Float64, "se_diff": pl.Float64}
+from polars_loo.pointwise.table import Pointwise
+from polars_loo.pointwise.totals import differences
 
 
-class Pairs:
-    """The scores of some models, the best first, side by side in the order of their keys.
+def leads(table: Pointwise, models: Sequence[str]) -> list[list[list[str]]]:
+    """For each model, and each that ranks below it: the lead, its error and the flag."""
+    found = []
+    for place, better in enumerate(models[:-1]):
+        rivals = differences(table.only(*models[place:]), better)
+        rivals = rivals.sort(pl.col("model").cast(pl.Enum(models))).tail(-1)
+        rows = rivals.select(-pl.col("elpd_diff"), "se_diff", diag_diff()).rows()
+        found.append([[cells.fixed(lead), cells.fixed(se), flag or ""] for lead, se, flag in rows])
+    return found
 
-    `compare` must have checked the table.
-    """
 
-    def __init__(self, table: ModelRows, models: Sequence[str]) -> None:
-        self._table, self._models = table, models
-        self._elpd: dict[str, NDArray[np.float64]] = {}
+class Telling:
+    """Chooses the observations to show, in the order of their keys, when not all fit."""
+
+    def __init__(self, table: Pointwise, models: Sequence[str]) -> None:
+        self._elpd: list[NDArray[np.float64]] = []
         self._flagged: Any = False
         for model in models:
-            rows = table.of(model).select("obs", "elpd", bad=unreliable(table.columns))
-            scores = rows.collect().sort("obs")
-            self._elpd[model] = scores["elpd"].cast(pl.Float64).to_numpy()
+            scores = (
+                table.of(model)
+                .select("obs", "elpd", bad=unreliable(table.columns))
+                .collect()
+                .sort("obs")
+            )
+            self._elpd.append(scores["elpd"].cast(pl.Float64).clip(-1e300).to_numpy())
             self._flagged |= scores["bad"].to_numpy()
         self._n_obs = len(self._flagged)
-        target = pl.col("target") if "target" in table.columns else pl.lit(None)
-        self._overlap = overlap(table.of(models[0]).head(1).select(target).collect().item())
-
-    def _differences(self) -> Iterator[tuple[str, NDArray[np.float64]]]:
-        """The better model of each pair, and the other's scores minus its own."""
-        for better, worse in combinations(self._models, 2):
-            with np.errstate(invalid="ignore"):
-                difference = self._elpd[worse] - self._elpd[better]
-            # Two models that both rule an observation out do not differ on it.
-            difference[np.isnan(difference)] = 0
-            yield better, difference
-
-    def totals(self) -> list[list[list[str]]]:
-        """For each model, and each that ranks below it: the lead, its error and the flag."""
-        rows = self._estimated() if APPROXIMATION in self._table.columns else self._added_up()
-        table = pl.DataFrame(list(rows), _TOTALS, orient="row").with_columns(n_obs=self._n_obs)
-        table = table.select("better", -pl.col("elpd_diff"), "se_diff", flag=diag_diff())
-        return [
-            [[cells.fixed(lead), cells.fixed(se), flag or ""] for _, lead, se, flag in own.rows()]
-            for own in table.partition_by("better")
-        ]
-
-    def _added_up(self) -> Iterator[tuple[str, float, float | None]]:
-        for better, difference in self._differences():
-            with np.errstate(invalid="ignore"):
-                total = float(difference.sum())
-            has_error = self._n_obs > 1 and math.isfinite(total)
-            error = math.sqrt(self._n_obs * difference.var(ddof=1)) if has_error else None
-            yield better, total, error and error * self._overlap
-
-    def _estimated(self) -> Iterator[tuple[str, float, float | None]]:
-        """The totals of a subsample are not sums of its rows."""
-        for place, better in enumerate(self._models[:-1]):
-            rows = self._table.of(*self._models[place:])
-            rows = rows.select("model", "obs", "elpd", "method", APPROXIMATION)
-            found = sensitivity(rows, baseline=better).collect()
-            for model in self._models[place + 1 :]:
-                total, error = found.filter(model=model)["elpd_diff", "se_diff"].row(0)
-                yield better, total, error
 
     def telling_rows(self, room: int) -> tuple[NDArray[np.intp], str]:
         """The rows on which any two models differ most, the unreliable ones, and an even sample."""
@@ -94,8 +62,8 @@ class Pairs:
         """The same number of each pair's largest differences, as many as fit; and that number."""
         # Each row's best place in any pair's list of largest differences.
         best_place = np.full(self._n_obs, self._n_obs)
-        for _, difference in self._differences():
-            top = _largest(np.abs(difference), room)
+        for a, b in combinations(self._elpd, 2):
+            top = _largest(np.abs(a - b), room)
             best_place[top] = np.minimum(best_place[top], np.arange(room))
         n_rows_by_depth = np.cumsum(np.bincount(best_place[best_place < room], minlength=room))
         n_each = max(1, int((n_rows_by_depth <= room).sum()))

@@ -1,28 +1,23 @@
 """The report: one HTML file that works offline."""
 
 import os
-import threading
-import warnings
 from pathlib import Path
 from typing import Any
 
 import jinja2
-import polars as pl
 from markupsafe import Markup
-from polars.selectors import by_name
 
 from polars_loo.display import cells, finding, sections
 from polars_loo.display.explorer import explorer
-from polars_loo.display.rows import FOR_COMPARING, ModelRows, model_rows, rereadable
+from polars_loo.display.rows import model_rows, rereadable
 from polars_loo.display.tables import rounded
-from polars_loo.errors import ComparisonWarning, InputError, require
+from polars_loo.errors import ComparisonWarning, InputError, require, warn
 from polars_loo.pointwise.inputs import as_pointwise
-from polars_loo.runtime.spill import reporting_full_disk
-from polars_loo.verbs.compare.compare import compare
-from polars_loo.verbs.compare.sensitivity import sensitivity
-
-# Python has one hook for the warnings of all threads.
-_catching_warnings = threading.Lock()
+from polars_loo.pointwise.matching import matched
+from polars_loo.runtime.files import replacing
+from polars_loo.verbs.compare.compare import FOR_COMPARING
+from polars_loo.verbs.compare.compare import comparison as compared
+from polars_loo.verbs.compare.sensitivity import trust as trust_of
 
 
 def report(
@@ -45,7 +40,7 @@ def report(
     pointwise
         A pointwise table, or a dict of them.
     path
-        The file to write. One that exists is replaced.
+        The file to write. It replaces an earlier report, and no other file.
     baseline
         The model that differences are taken from. Default: the best.
     data
@@ -70,15 +65,18 @@ def report(
     ...     plo.report(pointwise, f"{folder}/milk.html", data=plo.example("milk", "data")).name
     'milk.html'
     """
-    target = _checked(path)
+    target = checked_path(path)
     vega = require("vl_convert", "plot").javascript_bundle()
     pointwise, predictions = rereadable(pointwise), rereadable(predictions)
     carried = sections.carried_columns(as_pointwise(pointwise, "report", ["elpd"]))
-    optional = [*FOR_COMPARING, *carried]
-    with model_rows(pointwise, "report", ["elpd"], optional, data=data) as table:
-        comparison, cautions = _compared(table, baseline)
-        ranking = comparison["model"].to_list()
-        trust = _trust(table, ranking[:2])
+    optional = ["y", *FOR_COMPARING, *carried]
+    with model_rows(pointwise, "report", ["elpd"], optional, data=data) as given:
+        table = matched(given, ["elpd"])
+        comparison = compared(table, baseline)
+        ranking, cautions = comparison["model"].to_list(), table.cautions
+        for caution in cautions:
+            warn(caution, ComparisonWarning)
+        trust = trust_of(table.only(*ranking[:2]), None)
         pairs = explorer(table, ranking, baseline, carried)
         figures = sections.comparison_figures(table, comparison)
     calibration = None if predictions is None else sections.calibration(predictions, ranking)
@@ -95,12 +93,12 @@ def report(
         # The only text that is not escaped: the chart library, which holds nothing of the user's.
         vega=Markup(vega),
     )
-    with reporting_full_disk(target.parent):
-        target.write_text(page, encoding="utf-8")
+    with replacing(target) as draft:
+        draft.write_text(page, encoding="utf-8")
     return target
 
 
-def _checked(path: Any) -> Path:
+def checked_path(path: Any) -> Path:
     """Fail before the work rather than after it."""
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"The report's path is {type(path).__name__}. Give a file name.")
@@ -109,34 +107,15 @@ def _checked(path: Any) -> Path:
         raise InputError(f"{target} is a folder. Give the name of a file, such as report.html.")
     if not target.parent.is_dir():
         raise InputError(f"The folder {target.parent} does not exist. Create it first.")
+    if target.exists() and not _is_report(target):
+        raise InputError(f"{str(target)!r} exists and is not a report. Choose another name.")
     return target
 
 
-def _compared(table: ModelRows, baseline: str | None) -> tuple[pl.DataFrame, list[str]]:
-    """The comparison, and its warnings: the page's readers need them as much as its author."""
-    caught: list[Warning | str] = []
-    author = threading.get_ident()
-
-    def catch(message: Warning | str, *details: Any) -> None:
-        if threading.get_ident() == author:
-            caught.append(message)
-        else:
-            show(message, *details)
-
-    with _catching_warnings, warnings.catch_warnings(action="always", category=ComparisonWarning):
-        show, warnings.showwarning = warnings.showwarning, catch  # type: ignore[assignment]
-        comparison = compare(table, baseline=baseline)
-    for message in caught:
-        warnings.warn(message, stacklevel=3)
-    return comparison, [str(one) for one in caught if isinstance(one, ComparisonWarning)]
-
-
-def _trust(table: ModelRows, models: list[str]) -> pl.DataFrame:
-    """Their rows are held, since `sensitivity` passes over them several times."""
-    rows = table.of(*models).select("model", "obs", by_name(FOR_COMPARING, require_all=False))
-    # With one target for both, the comparison's warning of a mix is not repeated.
-    rows = rows.with_columns(by_name("target", require_all=False).first())
-    return sensitivity(rows.collect())
+def _is_report(path: Path) -> bool:
+    with path.open("rb") as file:
+        text = file.read(2**25)
+    return not text.strip() or b"<footer>Made with polars-loo." in text
 
 
 def _render(**context: Any) -> str:

@@ -9,13 +9,15 @@ import polars as pl
 from polars_loo.display import plot
 from polars_loo.display.cells import text_of
 from polars_loo.display.markup import Column
-from polars_loo.display.rows import FOR_COMPARING, ModelRows, model_rows, staged_parameters
+from polars_loo.display.rows import model_rows, staged_parameters
 from polars_loo.display.tables import rounded
 from polars_loo.errors import counted
 from polars_loo.pointwise.inputs import as_pointwise
+from polars_loo.pointwise.table import Pointwise
 from polars_loo.schema import POINTWISE
 from polars_loo.verbs.check.calibration import calibration as calibration_test
 from polars_loo.verbs.check.convergence import convergence as convergence_table
+from polars_loo.verbs.compare.compare import FOR_COMPARING
 
 _MOST_ROWS, _MOST_PANELS, _MOST_CHECKED, _MOST_PARAMETERS = 60, 24, 6, 12
 _LIMITS: plot.Limits = {"max_points": 3_600, "max_flagged": 6_000}
@@ -70,7 +72,7 @@ def _of_best(shown: int, total: int) -> str:
     return f"The best {shown} of {total:,} models are shown." if shown < total else ""
 
 
-def comparison_figures(table: ModelRows, comparison: pl.DataFrame) -> dict[str, Figure]:
+def comparison_figures(table: Pointwise, comparison: pl.DataFrame) -> dict[str, Figure]:
     total, top = comparison.height, comparison.head(_MOST_ROWS)
     figures = {}
     if total > 1:
@@ -95,7 +97,7 @@ def calibration(predictions: Any, ranking: Sequence[str]) -> Calibration:
     columns = as_pointwise(predictions, "report", ["pit"], "predict").collect_schema().names()
     with model_rows(predictions, "report", ["pit"], columns, maker="predict") as table:
         rank = {model: place for place, model in enumerate(ranking)}
-        models = sorted(table.models, key=lambda model: rank.get(model, len(rank)))
+        models = sorted(table.models_as_given, key=lambda model: rank.get(model, len(rank)))
         tests = calibration_test(table.frame).collect().sort(pl.col("model").cast(pl.Enum(models)))
         shown = models[:_MOST_CHECKED]
         chart = plot.pit_ecdf(table.of(*shown), models=shown, **_CHECK_LIMITS)
@@ -108,7 +110,7 @@ def calibration(predictions: Any, ranking: Sequence[str]) -> Calibration:
     return Calibration(rounded(shown_tests), figures, tests.filter("rejected")["model"].to_list())
 
 
-def _has_intervals(table: ModelRows, models: Sequence[str]) -> bool:
+def _has_intervals(table: Pointwise, models: Sequence[str]) -> bool:
     needed = ["y", "q5", "q50", "q95"]
     if not set(needed) <= table.columns:
         return False

@@ -9,7 +9,7 @@ import polars as pl
 from polars_loo.display import cells
 from polars_loo.display.markup import Column, as_html, as_latex, as_markdown
 from polars_loo.errors import InputError, check_choice
-from polars_loo.keys import as_frame
+from polars_loo.frames import as_frame
 
 type Format = Literal["markdown", "latex", "html"]
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 import polars as pl
+import polars.selectors as cs
 
 from polars_loo.display.cells import fixed, probability, text_of, texts
 from polars_loo.display.words import explain, flags_in, printable
@@ -91,9 +92,11 @@ def _print_flags(flags: Iterable[str]) -> None:
 
 def print_comparison(comparison: pl.DataFrame, sentence: str | None) -> None:
     by = comparison.columns[1 : comparison.columns.index("rank")]
-    flags = pl.concat_str("diag_diff", "diag_elpd", separator=", ", ignore_nulls=True)
+    flags = pl.concat_str(
+        "diag_diff", "diag_elpd", "diag_sampler", separator=", ", ignore_nulls=True
+    )
     shown = comparison.with_columns(flags=flags)
-    hidden = ["rank", "diag_diff", "diag_elpd"]
+    hidden = ["rank", "diag_diff", "diag_elpd", "diag_sampler"]
     hidden += [name for name in ("p_eff", "weight") if shown[name].is_null().all()]
     if (shown["flags"] == "").all():
         hidden.append("flags")
@@ -116,8 +119,17 @@ def print_scores(totals: pl.DataFrame, pointwise: pl.DataFrame) -> None:
     """Each model's totals, and then its least trustworthy observations."""
     print_table(totals)
     flagged = pointwise.filter(~pl.col("reliable"))
+    faults = (
+        pointwise.select("model", cs.by_name("diag_sampler", require_all=False))
+        .unique()
+        .drop_nulls()
+    )
+    faults = faults.sort("model") if faults.width > 1 else faults.clear()
+    for model, fault in faults.iter_rows():
+        _print_paragraph(f"\n{printable(model)} has {printable(fault)}. {explain(fault)}")
     if flagged.is_empty():
-        click.echo("\nEvery estimate is reliable.")
+        if faults.is_empty():
+            click.echo("\nEvery estimate is reliable.")
         return
     worst = flagged.sort("pareto_k", "p_eff", descending=True, nulls_last=True).head(_WORST_ROWS)
     which = f", the worst {_WORST_ROWS} of them" if flagged.height > _WORST_ROWS else ""

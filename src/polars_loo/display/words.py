@@ -6,8 +6,17 @@ from typing import Any
 import polars as pl
 
 from polars_loo.errors import counted
-from polars_loo.pointwise.flags import FEW_OBSERVATIONS, SIMILAR
-from polars_loo.pointwise.reliability import FEW_DRAWS, FIT_FAILED, HIGH_K, HIGH_MCSE, HIGH_PENALTY
+from polars_loo.pointwise.flags import FEW_OBSERVATIONS, MASKED, SIMILAR
+from polars_loo.pointwise.reliability import (
+    APPROXIMATE,
+    CHAINS_DISAGREE,
+    DRAWS_MISSING,
+    FEW_DRAWS,
+    FIT_FAILED,
+    HIGH_K,
+    HIGH_MCSE,
+    HIGH_PENALTY,
+)
 
 _REPAIR = "Repair them with plo.moment_match or plo.reloo"
 _EXPLANATIONS = {
@@ -19,6 +28,17 @@ _EXPLANATIONS = {
     f"elpd is probably too high. {_REPAIR}; a more robust model often has none.",
     FIT_FAILED: f"A few draws carry all the weight for some observations. {_REPAIR}.",
     FEW_DRAWS: "There are too few draws to check the estimates. Draw a thousand or more.",
+    CHAINS_DISAGREE: "The chains have not found the same posterior, so these scores mean nothing. "
+    "Sample again, longer or reparameterised; plo.convergence shows which parameters are stuck.",
+    APPROXIMATE: "The draws are from an approximation, which is usually too narrow. Score them "
+    "with plo.loo_approximate.",
+    "draws of": "They are not from the posterior itself. Correct for that with "
+    "plo.loo_approximate.",
+    "divergence": "The sampler could not explore part of the posterior, so every score may be "
+    "biased. Raise its target acceptance rate, or reparameterise the model.",
+    DRAWS_MISSING: "These observations lack draws that others have. Restore the missing rows.",
+    MASKED: "The model's log-likelihood is exactly 0 for these observations, as when they are "
+    "masked, so all models are compared without them.",
     HIGH_PENALTY: "WAIC breaks down for observations that sway the fit this much. Use LOO.",
     HIGH_MCSE: "The fit without these observations rarely comes near them, so their scores are "
     "noisy. Draw more, or use a model with heavier tails.",
@@ -38,7 +58,12 @@ def printable(value: object) -> str:
 def explain(flag: str) -> str:
     """What a flag, or the `note` of an unreliable row, means and what to do about it."""
     return next(
-        (text for start, text in _EXPLANATIONS.items() if flag.startswith(start)), _OTHERWISE
+        (
+            text
+            for start, text in _EXPLANATIONS.items()
+            if flag.lstrip("0123456789, ").startswith(start)
+        ),
+        _OTHERWISE,
     )
 
 
@@ -46,10 +71,11 @@ def flags_in(comparison: pl.DataFrame) -> list[str]:
     """The distinct flags of a comparison, without their counts."""
     flags = [
         flag
-        for name in ("diag_diff", "diag_elpd")
+        for name in ("diag_diff", "diag_elpd", "diag_sampler")
         if name in comparison.columns
         for flag in comparison[name].drop_nulls()
     ]
+    flags = [re.sub(r"^[\d,]+ divergence.*", "divergences", flag) for flag in flags]
     causes = (cause for flag in flags for cause in re.split(r"(?:^|, )\d+ ", flag))
     return list(dict.fromkeys(filter(None, causes)))
 

@@ -1,1 +1,1 @@
-"""From a source to checked blocks, through a statistic on threads or an executor, to a frame."""
+"""From a source to checked blocks, through a statistic, to a frame."""

@@ -1,8 +1,9 @@
 """A variable put aside so that a few draws of all observations can be read back."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,8 +11,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from polars_loo.config import settings
-from polars_loo.engine.derived import need_draw_labels
-from polars_loo.engine.driver import Done, Rules, fold
+from polars_loo.engine.checks import Sample
+from polars_loo.engine.driver import Rules, as_it_is, run
 from polars_loo.runtime.spill import Spilled, SpillFile
 from polars_loo.schema import obs_of
 from polars_loo.sources import Block, Source
@@ -95,29 +96,39 @@ def _side_by_side(parts: Sequence[tuple[NDArray[Any], Positions]]) -> NDArray[np
     return out
 
 
+class _Models:
+    """The sink of `by_draw`."""
+
+    def __init__(self, source: Source, choose: Chooser | None) -> None:
+        self._source, self._choose, self._spill, self._held = source, choose, SpillFile(), 0
+        self.found: dict[str, ByDraw] = {}
+
+    def add(self, sample: Sample, block: Block) -> None:
+        if (name := sample.model) not in self.found:
+            block.need_draw_order("follow one draw across the observations")
+            count = len(block.draws)
+            kept = self._choose(name, count) if self._choose else np.arange(count)
+            self.found[name] = ByDraw(self._source, self._spill, count, kept)
+        self._held += self.found[name].add(block)
+        if self._held > settings().batch_bytes:
+            self.flush()
+
+    def flush(self) -> None:
+        self._held = 0
+        for model in self.found.values():
+            model.flush()
+
+    def close(self) -> None:
+        self._spill.close()
+
+
 def by_draw(
     source: Source, rules: Rules, cleanup: ExitStack, choose: Chooser | None = None
 ) -> dict[str, ByDraw]:
     """Each model of a source, readable until `cleanup` closes."""
     cleanup.callback(source.close)
-    spill = cleanup.enter_context(closing(SpillFile()))
-
-    def gather(results: Iterator[Done[Block]]) -> dict[str, ByDraw]:
-        models: dict[str, ByDraw] = {}
-        held = 0
-        for name, _, block in results:
-            if name not in models:
-                need_draw_labels(block, "follow one draw across the observations")
-                count = len(block.draws)
-                kept = choose(name, count) if choose else np.arange(count)
-                models[name] = ByDraw(source, spill, count, kept)
-            held += models[name].add(block)
-            if held > settings().batch_bytes:
-                held = 0
-                for model in models.values():
-                    model.flush()
-        for model in models.values():
-            model.flush()
-        return dict(sorted(models.items()))
-
-    return fold(source, lambda block: block, gather, replace(rules, any_layout=True))[0]
+    sink = partial(_Models, source, choose)
+    models, _ = run(source, as_it_is, sink, replace(rules, any_layout=True))
+    cleanup.callback(models.close)
+    models.flush()
+    return dict(sorted(models.found.items()))

@@ -1,52 +1,149 @@
 """Sources made from other sources: sums within groups, and variables joined on their keys."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 import polars as pl
 
 from polars_loo.config import settings
-from polars_loo.engine.driver import Done, Rules, fold
-from polars_loo.errors import InputError
-from polars_loo.frames import as_rows, counts_up, distinct
+from polars_loo.engine.checks import Sample, SeenDraws
+from polars_loo.engine.driver import Rules, run
+from polars_loo.frames import as_rows, distinct
 from polars_loo.keys import as_key_type
+from polars_loo.observations import Grouping
 from polars_loo.schema import DEFAULT_MODEL, PRIVATE, common_obs_type, obs_of, obs_type
-from polars_loo.sources import Block, BlockSource, Loader, Source
+from polars_loo.sources.base import Block, Loader, Source
 
 if TYPE_CHECKING:
     from polars_loo.engine.regroup import Regrouper
 
+GROUP_LOG_LIK = "group_log_lik"
 
-def need_draw_labels(block: Block, purpose: str) -> None:
-    if not block.draws.ordered:
-        raise InputError(
-            f"Model {block.model!r} has no draw column, which is needed to {purpose}. "
-            "Add one, or name it with draw=."
-        )
+
+class Sums(NamedTuple):
+    source: Source
+    """With the group as its key. It is to be closed."""
+    members: dict[str, pl.DataFrame]
+    """By model: each `obs` in order and, as PRIVATE, its group."""
+    seen: SeenDraws
+
+
+class _Members:
+    """A sink that notes each observation's group, as the sums go by."""
+
+    def __init__(self, regrouper: Regrouper) -> None:
+        self._inlet = regrouper.inlet()
+        self.found: dict[str, list[pl.DataFrame]] = {}
+
+    def add(self, sample: Sample, result: tuple[Block, pl.Series]) -> None:
+        sums, groups = result
+        self._inlet.add(sample, sums)
+        members = pl.DataFrame([obs_of(sample.keys), groups.alias(PRIVATE)])
+        self.found.setdefault(sample.model, []).append(members)
+
+    def close(self) -> None:
+        self._inlet.close()
+
+
+def summed(source: Source, grouping: Grouping, rules: Rules, variables: Sequence[str]) -> Sums:
+    """Add up some variables within each group."""
+    from polars_loo.engine.regroup import Regrouper
+    from polars_loo.kernels.jit import readonly
+    from polars_loo.kernels.layout import add_rows
+
+    def add_up(block: Block) -> tuple[Block, pl.Series]:
+        block.need_draw_order("add up several observations")
+        groups = grouping.of(block.model, block.obs)
+        firsts, which = distinct(labels := obs_of(groups))
+        sums = {name: np.zeros((len(firsts), len(block.draws))) for name in variables}
+        for name, out in sums.items():
+            add_rows(which, readonly(block[name]), out)
+        return Block(block.model, groups[as_rows(firsts)], block.draws, sums), labels
+
+    sums = Regrouper.like(source, key=grouping.key, variables=tuple(variables), summing=True)
+    with ExitStack() as on_failure:
+        on_failure.callback(sums.close)
+        own_rules = replace(rules, nan_column=None, ragged=False)
+        sink, seen = run(source, add_up, partial(_Members, sums), own_rules)
+        on_failure.pop_all()
+    members = {model: pl.concat(parts).sort("obs") for model, parts in sink.found.items()}
+    return Sums(sums.replace(restricted=True), members, seen)
 
 
 @dataclass(eq=False, kw_only=True)
-class _Regrouped(BlockSource):
-    """Blocks that are poured into a regrouper when first asked for."""
+class _SharedWithinGroups(Source):
+    sums: Sums
+
+    def loaders(self) -> Iterator[Loader]:
+        for load in self.sums.source.loaders():
+            for block in load():
+                groups = block.obs.to_frame(PRIVATE).with_row_index("row")
+                members = self.sums.members[block.model].join(groups, on=PRIVATE)
+                step = max(1, settings().block_bytes // (8 * len(block.draws)))
+                yield from (
+                    partial(self._spread, block, rows) for rows in members.iter_slices(step)
+                )
+
+    def _spread(self, block: Block, members: pl.DataFrame) -> list[Block]:
+        values = {GROUP_LOG_LIK: block["log_lik"][members["row"].to_numpy()]}
+        return [Block(block.model, _keys_from(members["obs"], self.key), block.draws, values)]
+
+
+def beside_group_sums(source: Source, sums: Sums) -> Source:
+    """Each observation with GROUP_LOG_LIK, the summed log-likelihood of its whole group."""
+    shared = _SharedWithinGroups(
+        label=source.label,
+        model=source.model,
+        key=source.key,
+        variables=(GROUP_LOG_LIK,),
+        restricted=True,
+        sums=sums,
+    )
+    return joined([source, shared])
+
+
+def _keys_from(obs: pl.Series, key: pl.Schema) -> pl.DataFrame:
+    """Key columns of these names and types, from an `obs` that matches them by value."""
+    obs = as_key_type(obs, obs_type(key))
+    return obs.to_frame(key.names()[0]) if len(key) == 1 else obs.struct.unnest()
+
+
+@dataclass(eq=False, kw_only=True)
+class _Joined(Source):
+    """The first input says which models there are."""
 
     inputs: Sequence[Source]
-    rules: Rules
-    _filled: Regrouper | None = field(default=None, init=False)
+    surely_whole: bool = True
+    _filled: Source | None = field(default=None, init=False)
 
-    def _pour(self, source: Source, change: Callable[[Block], Block], regrouper: Regrouper) -> None:
-        def gather(results: Iterator[Done[Block]]) -> None:
-            regrouper.add_blocks(source, (done.result for done in results))
-
-        fold(source, change, gather, self.rules)
-
-    def _start(self, *, summing: bool = False) -> Regrouper:
+    def loaders(self) -> Iterator[Loader]:
         from polars_loo.engine.regroup import Regrouper
 
-        self._filled = Regrouper(self.label, summing=summing)
-        return self._filled
+        if self._filled is None:
+            self._filled = regrouper = Regrouper.like(self)
+            rules, models = Rules(unchecked=True, ragged=True), set[str]()
+            for source in self.inputs:
+                run(source, partial(self._relabelled, source, models), regrouper.inlet, rules)
+        return self._filled.loaders()
+
+    def _relabelled(self, source: Source, models: set[str], block: Block) -> Block:
+        block.need_draw_order("match its draws with those of the other input")
+        model, keys = block.model, _keys_from(block.obs, self.key)
+        if source is self.inputs[0]:
+            models.add(model)
+        elif source.model == DEFAULT_MODEL and len(models) == 1:
+            (model,) = models
+        return replace(block, model=model, keys=keys if model in models else keys.clear())
+
+    def lookup(self, columns: Sequence[str]) -> pl.DataFrame:
+        return next(s for s in self.inputs if set(columns) <= set(s.extras)).lookup(columns)
+
+    def draw_stats(self) -> pl.DataFrame:
+        return self.inputs[0].draw_stats()
 
     def can_travel(self) -> bool:
         return all(source.can_travel() for source in self.inputs)
@@ -59,145 +156,24 @@ class _Regrouped(BlockSource):
             source.close()
 
 
-GROUP_LOG_LIK = "group_log_lik"
-Grouping = Callable[[str, pl.Series], pl.DataFrame]
-"""Gives the group columns for a model's name and some of its `obs`."""
-
-
-@dataclass(eq=False, kw_only=True)
-class Summed(_Regrouped):
-    """The sum of the log-likelihood within each group, with the group as its key."""
-
-    grouping: Grouping
-
-    def loaders(self) -> Iterator[Loader]:
-        if self._filled is None:
-            self._pour(self.inputs[0], self._sums, self._start(summing=True))
-        assert self._filled
-        return self._filled.loaders()
-
-    def _sums(self, block: Block) -> Block:
-        from polars_loo.kernels.jit import readonly
-        from polars_loo.kernels.layout import add_rows
-
-        need_draw_labels(block, "add up the observations of a group")
-        obs = obs_of(block.keys)
-        groups = self.grouping(block.model, obs)
-        labels = obs_of(groups)
-        self.learned.setdefault(block.model, []).append(pl.DataFrame([obs, labels.alias(PRIVATE)]))
-        firsts, which = distinct(labels)
-        sums = np.zeros((len(firsts), len(block.draws)))
-        add_rows(which, readonly(block.values["log_lik"]), sums)
-        return Block(block.model, groups[as_rows(firsts)], block.draws, {"log_lik": sums})
-
-    def membership(self, model: str) -> pl.DataFrame:
-        """Once it is read: each `obs` of a model and, as PRIVATE, its group."""
-        members = pl.concat(self.learned[model], rechunk=True)
-        self.learned[model] = [
-            members if counts_up(members["obs"]) else members.unique("obs").sort("obs")
-        ]
-        return self.learned[model][0]
-
-
-def summed(source: Source, grouping: Grouping, key: pl.Schema, rules: Rules) -> Summed:
-    return Summed(
-        label=source.label,
-        model=source.model,
-        key=key,
-        variables=("log_lik",),
-        restricted=source.restricted,
-        inputs=[source],
-        rules=replace(rules, marks=None, ragged=False),
-        grouping=grouping,
-    )
-
-
-@dataclass(eq=False, kw_only=True)
-class SharedWithinGroups(BlockSource):
-    """Each observation with the summed log-likelihood of its whole group."""
-
-    sums: Summed
-
-    def loaders(self) -> Iterator[Loader]:
-        for load in self.sums.loaders():
-            for block in load():
-                groups = obs_of(block.keys).to_frame(PRIVATE).with_row_index("row")
-                members = self.sums.membership(block.model).join(groups, on=PRIVATE)
-                step = max(1, settings().block_bytes // (8 * len(block.draws)))
-                yield from (
-                    partial(self._spread, block, rows) for rows in members.iter_slices(step)
-                )
-
-    def _spread(self, block: Block, members: pl.DataFrame) -> list[Block]:
-        values = block.values["log_lik"][members["row"].to_numpy()]
-        return [
-            Block(
-                block.model,
-                keys_from(members["obs"], self.key),
-                block.draws,
-                {GROUP_LOG_LIK: values},
-            )
-        ]
-
-    def can_travel(self) -> bool:
-        return self.sums.can_travel()
-
-    def close(self) -> None:
-        self.sums.close()
-
-
-def keys_from(obs: pl.Series, key: pl.Schema) -> pl.DataFrame:
-    """Key columns of these names and types, from an `obs` that matches them by value."""
-    obs = as_key_type(obs, obs_type(key))
-    return obs.to_frame(key.names()[0]) if len(key) == 1 else obs.struct.unnest()
-
-
-@dataclass(eq=False, kw_only=True)
-class Joined(_Regrouped):
-    """The variables of several sources, matched on model, key, chain and draw.
-
-    The first source says which models there are.
-    """
-
-    def loaders(self) -> Iterator[Loader]:
-        if self._filled is None:
-            regrouper, models = self._start(), set[str]()
-            for source in self.inputs:
-                self._pour(source, partial(self._relabelled, source, models), regrouper)
-        assert self._filled
-        return self._filled.loaders()
-
-    def _relabelled(self, source: Source, models: set[str], block: Block) -> Block:
-        need_draw_labels(block, "match its draws with those of the other input")
-        model, keys = block.model, keys_from(obs_of(block.keys), self.key)
-        if source is self.inputs[0]:
-            models.add(model)
-        elif source.model == DEFAULT_MODEL and len(models) == 1:
-            (model,) = models
-        return replace(block, model=model, keys=keys if model in models else keys.clear())
-
-    def lookup(self, columns: Sequence[str]) -> pl.DataFrame:
-        return next(s for s in self.inputs if set(columns) <= set(s.extras)).lookup(columns)
-
-
-def joined(inputs: Sequence[Source]) -> Joined:
-    first = inputs[0]
-    dtype = common_obs_type([source.key for source in inputs], "the draws and the predictive draws")
-    key = (
-        dtype.to_schema()
-        if isinstance(dtype, pl.Struct) and len(first.key) > 1
-        else {first.key.names()[0]: dtype}
-    )
-    return Joined(
+def joined(inputs: Sequence[Source]) -> Source:
+    """The variables of several sources, matched on model, key, chain and draw."""
+    first, *others = inputs
+    owners = ["the draws", *["the predictive draws"] * len(others)]
+    dtype = common_obs_type(zip(owners, (s.some_keys()[1] for s in inputs), strict=True))
+    several = isinstance(dtype, pl.Struct) and len(first.key) > 1
+    return _Joined(
         label=first.label,
         model=first.model,
-        key=pl.Schema(key),
-        variables=tuple(dict.fromkeys(name for source in inputs for name in source.variables)),
-        extras=pl.Schema(
-            {name: dtype for source in inputs[::-1] for name, dtype in source.extras.items()}
+        key=pl.Schema(
+            cast(pl.Struct, dtype).to_schema() if several else {first.key.names()[0]: dtype}
         ),
+        variables=tuple(dict.fromkeys(name for source in inputs for name in source.variables)),
+        extras=pl.Schema({n: kind for source in inputs[::-1] for n, kind in source.extras.items()}),
+        keys=first.keys,
+        positional=first.positional,
         keeps_order=first.keeps_order,
         restricted=first.restricted,
+        sampler=first.sampler,
         inputs=inputs,
-        rules=Rules(unchecked=True, ragged=True),
     )

@@ -1,32 +1,28 @@
-"""One pass over a source: checked blocks of whole observations, worked on by all threads."""
+"""The one road from a source to a result: checked blocks of whole observations, on all threads."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, replace
 from functools import partial
-from operator import call
-from typing import Any, NamedTuple
+from itertools import chain
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from polars_loo.config import settings
 from polars_loo.engine.checks import (
-    NeedsRegroup,
     NotFinite,
     Sample,
-    check_finite,
-    different_draws,
+    SeenDraws,
     find_not_finite,
+    probes,
     repeated_draw,
 )
 from polars_loo.errors import InputError
-from polars_loo.frames import all_distinct, stacked
 from polars_loo.runtime.progress import progress
 from polars_loo.runtime.threads import threaded_map
-from polars_loo.schema import check_model_count, obs_of
-from polars_loo.sources import Block, BlockSource, Loader, Source, Table
+from polars_loo.sources.base import Block, Loader, NeedsRegroup, Source
 
 _FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 
@@ -38,202 +34,134 @@ class Rules:
     """Let observations have different draws, as those of different folds do."""
     unchecked: bool = False
     """Pass on values that are not finite."""
-    marks: str | None = None
+    nan_column: str | None = None
     """A column in which the work itself gives NaN for rows that are not finite, saving a pass."""
     any_layout: bool = False
     """Leave blocks as large as they come, and floats as they lie in memory."""
 
 
-class Done[T](NamedTuple):
-    model: str
-    keys: pl.DataFrame
-    result: T
+class Sink[T](Protocol):
+    """Takes each block's result, in order and on one thread."""
+
+    def add(self, sample: Sample, result: T, /) -> None: ...
+
+    def close(self) -> None:
+        """Called if the run fails or starts again. After a success, that is left to the caller."""
 
 
-@dataclass
-class SeenDraws:
-    """What has been seen of a source, for the checks that no single block can make."""
-
-    samples: dict[str, Sample] = field(default_factory=dict)
-    faults: list[NotFinite] = field(default_factory=list)
-
-    def note(self, sample: Sample, rules: Rules) -> None:
-        first = self.samples.setdefault(sample.model, sample)
-        if not (rules.ragged or first.draws.same_as(sample.draws)):
-            raise different_draws(first, sample)
-        check_model_count(len(self.samples))
+def as_it_is(block: Block) -> Block:
+    return block
 
 
-def fold[T, R](
-    source: Source,
-    work: Callable[[Block], T],
-    gather: Callable[[Iterator[Done[T]]], R],
-    rules: Rules,
-) -> tuple[R, SeenDraws]:
-    """Apply `work` to every block and `gather` to the results.
+def run[T, S: Sink[Any]](
+    source: Source, work: Callable[[Block], T], new_sink: Callable[[], S], rules: Rules
+) -> tuple[S, SeenDraws]:
+    """Apply `work` to every block, and pour the results into a sink.
 
-    Blocks are first taken as they come. Should they turn out not to be whole, which may show
-    only at the very end, `gather` is abandoned and called again on regrouped blocks.
+    Blocks are first taken as they come. Should they turn out not to be whole, which may show only
+    at the very end, they are regrouped and poured into a new sink.
     """
-    from polars_loo.sources.tables.runs import run_loaders
+    task = partial(_work_on, work=work, rules=rules, block_bytes=settings().block_bytes)
+    name = "the draws" if source.model is None else repr(source.model)
+    for regroup in (False, True) if source.by_observation else (True,):
+        with ExitStack() as cleanup, ExitStack() as on_failure, suppress(NeedsRegroup):
+            if regroup:
+                from polars_loo.engine.regroup import regrouped
 
-    if source.by_observation:
-        try:
-            loaders = run_loaders(source) if isinstance(source, Table) else _loaders(source)
-            return _pass(source, loaders, source.size, work, gather, rules, trusted=False)
-        except NeedsRegroup:
-            pass
-    from polars_loo.engine.regroup import Regrouper
-
-    with closing(Regrouper(source.label)) as regrouper:
-        with progress(f"Regrouping {_name(source)}", source.size) as advance:
-            if isinstance(source, Table):
-                regrouper.add_rows(source, advance)
-            else:
-                regrouper.add_blocks(source, _blocks(source, advance))
-        return _pass(source, regrouper.loaders(), regrouper.size, work, gather, rules, trusted=True)
-
-
-def _name(source: Source) -> str:
-    return "the draws" if source.model is None else repr(source.model)
-
-
-def _loaders(source: Source) -> Iterator[Loader]:
-    assert isinstance(source, BlockSource)
-    return source.loaders()
-
-
-def _blocks(source: Source, advance: Callable[[int], None]) -> Iterator[Block]:
-    for blocks in threaded_map(call, _loaders(source), most=3):
-        for block in blocks:
-            yield block
-            advance(block.keys.height * len(block.draws))
-
-
-def _pass[T, R](
-    source: Source,
-    loaders: Iterator[Loader],
-    size: Callable[[], int | None],
-    work: Callable[[Block], T],
-    gather: Callable[[Iterator[Done[T]]], R],
-    rules: Rules,
-    *,
-    trusted: bool,
-) -> tuple[R, SeenDraws]:
-    ledger, keys = SeenDraws(), _KeyLog()
-
-    def results(outcomes: Iterable[list[_Outcome[T]]]) -> Iterator[Done[T]]:
-        for outcome in (outcome for some in outcomes for outcome in some):
-            if not trusted:
-                first = ledger.samples.get(outcome.sample.model, outcome.sample)
-                if not first.draws.same_as(outcome.sample.draws):
-                    raise NeedsRegroup
-                keys.add(outcome.sample.model, outcome.keys)
-            ledger.note(outcome.sample, rules)
-            ledger.faults += outcome.faults
-            advance(outcome.keys.height * len(outcome.sample.draws))
-            if outcome.done:
-                yield outcome.done
-        keys.check_distinct()
-        if not ledger.samples and not source.restricted:
-            raise InputError(
-                f"{source.label} is empty: it has no rows of draws. Check the path and any filter."
-            )
-        check_finite(ledger.faults, drop_nan=rules.drop_nan)
-
-    task = partial(_task, work=work, rules=rules, block_bytes=settings().block_bytes)
-    with (
-        progress(f"Scoring {_name(source)}", size) as advance,
-        closing(threaded_map(task, loaders)) as outcomes,
-    ):
-        return gather(results(outcomes)), ledger
+                source = cleanup.enter_context(closing(regrouped(source, name)))
+            sink, seen = on_failure.enter_context(closing(new_sink())), SeenDraws()
+            guess = None if source.surely_whole else _Guess(seen)
+            with (
+                progress(f"Scoring {name}", source.size) as advance,
+                closing(threaded_map(task, source.loaders())) as finished,
+            ):
+                for outcome in chain.from_iterable(finished):
+                    if guess:
+                        guess.check(outcome.sample)
+                    seen.add(outcome.sample, outcome.probed, ragged=rules.ragged)
+                    seen.faults += outcome.faults
+                    if outcome.kept.keys.height:
+                        sink.add(outcome.kept, outcome.result)
+                    advance(outcome.sample.keys.height * len(outcome.sample.draws))
+            if guess and seen.keys_repeat():
+                raise NeedsRegroup
+            if not seen.samples and not source.restricted:
+                raise InputError(
+                    f"{source.label} is empty: it has no rows of draws. Check the path and any "
+                    "filter."
+                )
+            seen.check(drop_nan=rules.drop_nan)
+            on_failure.pop_all()
+            return sink, seen
+    raise AssertionError("Regrouped blocks are whole.")
 
 
-class _KeyLog:
-    """Notices a key that comes in two blocks: soon if many do, and else at the end."""
+class _Guess:
+    """That blocks hold whole observations. A key in two blocks is noticed soon, if many are."""
 
-    def __init__(self) -> None:
-        self._keys: dict[str, list[pl.DataFrame]] = {}
-        self._count, self._next_check = 0, 2**17
+    def __init__(self, seen: SeenDraws) -> None:
+        self._seen, self._count, self._next_check = seen, 0, 2**17
 
-    def add(self, model: str, keys: pl.DataFrame) -> None:
-        self._keys.setdefault(model, []).append(keys)
-        self._count += keys.height
+    def check(self, sample: Sample) -> None:
+        if not self._seen.samples.get(sample.model, sample).draws.same_as(sample.draws):
+            raise NeedsRegroup
+        self._count += sample.keys.height
         if self._count > self._next_check:
             self._next_check = 4 * self._count
-            self.check_distinct()
-
-    def check_distinct(self) -> None:
-        for frames in self._keys.values():
-            if not all_distinct(obs_of(stacked(frames))):
+            if self._seen.keys_repeat():
                 raise NeedsRegroup
 
 
-class _Outcome[T](NamedTuple):
+class _Outcome(NamedTuple):
     sample: Sample
-    keys: pl.DataFrame
+    probed: NDArray[np.float32] | None
     faults: list[NotFinite]
-    done: Done[T] | None
+    kept: Sample
+    """The observations that are finite, which `result` is of."""
+    result: Any
 
 
-def _task[T](
-    load: Loader, work: Callable[[Block], T], rules: Rules, block_bytes: int
-) -> list[_Outcome[T]]:
+def _work_on(
+    load: Loader, work: Callable[[Block], Any], rules: Rules, block_bytes: int
+) -> list[_Outcome]:
     outcomes = []
-    for loaded in load():
-        if loaded.keys.is_empty() or not len(loaded.draws):
-            continue
-        sample = Sample(loaded.model, loaded.keys, loaded.draws.in_order[0])
-        if (twice := loaded.draws.repeated) is not None:
-            raise repeated_draw(loaded.model, sample.key, loaded.draws.describe(twice))
-        for part in [loaded] if rules.any_layout else _parts(loaded, 2 * block_bytes):
-            block = prepared(part, rules)
-            outcomes.append(_Outcome(sample, block.keys, *screened(block, work, rules)))
+    for block in _prepared(load, rules, block_bytes):
+        sample = kept = Sample(block.model, block.keys, block.draws)
+        result, faults, finite = work(block) if rules.nan_column else None, [], block
+        if result is None or np.isnan(result[rules.nan_column]).any():
+            if not (rules.unchecked or all(map(_sums_to_finite, block.values.values()))):
+                faults, finite = find_not_finite(block), _finite_rows(block)
+                kept = sample._replace(keys=finite.keys)
+            result = work(finite) if finite.keys.height else None
+        outcomes.append(_Outcome(sample, probes(block), faults, kept, result))
     return outcomes
 
 
-def _parts(block: Block, most_bytes: int) -> list[Block]:
-    count = block.keys.height
-    step = max(1, most_bytes // (8 * len(block.draws) * len(block.values)))
-    if step >= count:
-        return [block]
-    return [_rows(block, slice(start, start + step)) for start in range(0, count, step)]
-
-
-def _rows(block: Block, rows: slice | NDArray[np.intp]) -> Block:
-    values = {name: array[rows] for name, array in block.values.items()}
-    return replace(block, keys=block.keys[rows], values=values)
-
-
-def prepared(block: Block, rules: Rules) -> Block:
-    """A block as kernels take it: contiguous doubles, with the draws in order."""
+def _prepared(load: Loader, rules: Rules, block_bytes: int) -> Iterator[Block]:
+    """Blocks as kernels take them: a few MB of contiguous doubles, with the draws in order."""
     from polars_loo.kernels.layout import contiguous
 
-    draws, order = block.draws.in_order
-    values = {
-        name: array if rules.any_layout and array.dtype in _FLOATS else contiguous(array)
-        for name, array in block.values.items()
-    }
-    if order is not None:
-        values = {name: array.take(order, axis=1) for name, array in values.items()}
-    return Block(block.model, block.keys, draws, values)
+    for block in load():
+        if not ((count := block.keys.height) and len(block.draws)):
+            continue
+        if (twice := block.draws.repeated) is not None:
+            raise repeated_draw(block.model, block.obs[0], block.draws.describe(twice))
+        draws, order = block.draws.in_order
+        fitting = max(1, 2 * block_bytes // (8 * len(draws) * len(block.values)))
+        step = count if rules.any_layout else fitting
+        for start in range(0, count, step):
+            values = {}
+            for name, array in block.values.items():
+                rows = array[start : start + step]
+                rows = rows if rules.any_layout and rows.dtype in _FLOATS else contiguous(rows)
+                values[name] = rows if order is None else rows.take(order, axis=1)
+            yield Block(block.model, block.keys.slice(start, step), draws, values)
 
 
-def screened(
-    block: Block, work: Callable[[Block], Any], rules: Rules
-) -> tuple[list[NotFinite], Done[Any] | None]:
-    """Work on the finite rows, and report the others."""
-    if rules.marks:
-        result = work(block)
-        if not np.isnan(result[rules.marks]).any():
-            return [], Done(block.model, block.keys, result)
-    faults = []
-    if not (rules.unchecked or all(map(_sums_to_finite, block.values.values()))):
-        finite = np.all([np.isfinite(array).all(axis=1) for array in block.values.values()], axis=0)
-        if not finite.all():
-            faults = find_not_finite(block)
-            block = _rows(block, np.flatnonzero(finite))
-    return faults, Done(block.model, block.keys, work(block)) if block.keys.height else None
+def _finite_rows(block: Block) -> Block:
+    finite = np.all([np.isfinite(array).all(axis=1) for array in block.values.values()], axis=0)
+    values = {name: array[finite] for name, array in block.values.items()}
+    return replace(block, keys=block.keys.filter(finite), values=values)
 
 
 def _sums_to_finite(values: NDArray[Any]) -> bool:

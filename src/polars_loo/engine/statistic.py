@@ -1,29 +1,33 @@
-"""Computing a statistic for every observation, here or on an executor."""
+"""A statistic for every observation of a source, here or on an executor."""
 
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+import threading
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor, Future, wait
-from contextlib import closing
-from dataclasses import dataclass, field
-from itertools import groupby
-from operator import attrgetter
-from types import MappingProxyType
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from polars_loo.config import Settings, using
-from polars_loo.engine.driver import Done, Rules, SeenDraws, fold
-from polars_loo.engine.executors import check_executor, worker_settings
+from polars_loo.config import Settings, using, worker_settings
+from polars_loo.engine.checks import Sample, SeenDraws
+from polars_loo.engine.derived import beside_group_sums, summed
+from polars_loo.engine.driver import Rules, run
 from polars_loo.errors import InputError
-from polars_loo.frames import counts_up, no_rows, repeated, stacked
-from polars_loo.runtime.cancel import check_wanted
+from polars_loo.frames import as_rows, counts_up
+from polars_loo.observations import Grouping
 from polars_loo.runtime.progress import progress
+from polars_loo.runtime.threads import check_wanted
 from polars_loo.schema import obs_of, obs_type
-from polars_loo.sources import Block, Source
+from polars_loo.sources.base import Block, NoRows, Source
 
-Columns = Mapping[str, NDArray[Any]]
+type Columns = Mapping[str, NDArray[Any]]
+
+# Sources that cannot travel to an executor take turns here, since each uses the whole budget.
+_scoring_locally = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -33,120 +37,120 @@ class Statistic:
     compute: Callable[[Block], Columns]
     """Runs on worker threads, and is pickled for an executor. NaN becomes null."""
     columns: Sequence[str]
-    rules: Rules = field(default_factory=Rules)
+    rules: Rules = Rules()
     per_draw: bool = False
     """Whether it also gives `per_draw`, an array to add up over all observations of a model."""
 
 
 class Scored(NamedTuple):
     table: pl.DataFrame
-    """`model`, `obs`, the statistic's columns as Float64, and `n_draws`."""
-    ledger: SeenDraws
-    per_draw: Mapping[str, NDArray[np.float64]] = MappingProxyType({})
+    """`model`, `obs`, the statistic's columns and `n_draws`."""
+    seen: SeenDraws
+    per_draw: Mapping[str, NDArray[np.float64]]
+    members: Mapping[str, pl.DataFrame]
+    """If there were groups, as in `Sums`."""
 
 
-_Task = Future[tuple[Scored, dict[str, Any]]]
+class _Table:
+    """The sink of a statistic."""
 
+    def __init__(self, statistic: Statistic) -> None:
+        self._statistic = statistic
+        self._parts: list[tuple[Sample, Columns]] = []
+        self.per_draw: dict[str, NDArray[np.float64]] = {}
 
-def empty_table(source: Source, statistic: Statistic) -> pl.DataFrame:
-    floats = dict.fromkeys(statistic.columns, pl.Float64())
-    schema = {"model": pl.String(), "obs": obs_type(source.key), **floats, "n_draws": pl.Int64()}
-    return no_rows(schema)
+    def add(self, sample: Sample, result: Columns) -> None:
+        self._parts.append((sample, {name: result[name] for name in self._statistic.columns}))
+        if self._statistic.per_draw:
+            self.per_draw[sample.model] = result["per_draw"] + self.per_draw.get(sample.model, 0)
+
+    def close(self) -> None:
+        self._parts.clear()
+
+    def frame(self, source: Source) -> pl.DataFrame:
+        if not self._parts:
+            labels = {"model": pl.String(), "obs": obs_type(source.key)}
+            floats = dict.fromkeys(self._statistic.columns, pl.Float64())
+            return pl.DataFrame(schema={**labels, **floats, "n_draws": pl.Int64()})
+        samples, results = zip(*self._parts, strict=True)
+        part = as_rows(np.repeat(np.arange(len(samples)), [s.keys.height for s in samples]))
+        obs = obs_of(pl.concat([sample.keys for sample in samples])).rechunk()
+        columns = [pl.Series("model", [sample.model for sample in samples])[part], obs]
+        for name in self._statistic.columns:
+            values = np.concatenate([result[name] for result in results])
+            columns.append(pl.Series(name, values, nan_to_null=True))
+        columns.append(pl.Series("n_draws", [len(sample.draws) for sample in samples])[part])
+        in_order = len({sample.model for sample in samples}) == 1 and counts_up(obs)
+        table = pl.DataFrame(columns)
+        return table if source.keeps_order or in_order else table.sort("model", "obs")
 
 
 def score(
-    sources: Sequence[Source],
-    statistic: Statistic | Sequence[Statistic],
-    executor: Executor | None,
-    *,
-    keep_open: bool = False,
-) -> Generator[Scored]:
-    """A table for each source, given only once all of that source has been checked."""
-    check_executor(executor)
-    statistics = [statistic] * len(sources) if isinstance(statistic, Statistic) else statistic
-    remote = worker_settings()
-    tasks: list[list[_Task]] = []
-    try:
-        for source, own in zip(sources, statistics, strict=True):
-            tasks.append([])
-            if executor and source.can_travel():
-                tasks[-1] += (
-                    executor.submit(_score_share, share, own, remote) for share in source.split()
-                )
-        for source, own, futures in zip(sources, statistics, tasks, strict=True):
-            scored = _merge(source, futures, own) if futures else _score(source, own)
-            if scored.table.is_empty() and not source.restricted:
-                raise InputError(
-                    f"{source.label}: every observation has a NaN, so none is left. Fix the values."
-                )
-            yield scored
-    finally:
-        for future in (future for futures in tasks for future in futures):
-            future.cancel()
-        for source in [] if keep_open else sources:
-            source.close()
+    source: Source,
+    statistic: Statistic,
+    executor: Executor | None = None,
+    groups: Grouping | None = None,
+) -> Scored:
+    """A row for each observation; or, given `groups`, for the sums within each.
+
+    Nothing is returned until all of the source has been checked.
+    """
+    if executor and source.can_travel() and not isinstance(source, NoRows):
+        return _on_executor(source, statistic, executor, groups)
+    with ExitStack() as cleanup:
+        if executor:
+            cleanup.enter_context(_scoring_locally)
+        sums, scored = None, source
+        if groups:
+            variables = ["log_lik"] if groups.keeps_members else source.variables
+            sums = summed(source, groups, statistic.rules, variables)
+            cleanup.callback(sums.source.close)
+            scored = sums.source
+            if groups.keeps_members:
+                scored = cleanup.enter_context(closing(beside_group_sums(source, sums)))
+        sink, seen = run(scored, statistic.compute, partial(_Table, statistic), statistic.rules)
+    table = sink.frame(scored)
+    if table.is_empty() and not source.restricted:
+        raise InputError(
+            f"{source.label}: every observation has a NaN, so none is left. Fix the values."
+        )
+    if sums:
+        seen.faults = sums.seen.faults
+    return Scored(table, seen, sink.per_draw, sums.members if sums else {})
 
 
 def _score_share(
-    source: Source, statistic: Statistic, chosen: Settings
-) -> tuple[Scored, dict[str, Any]]:
+    source: Source, statistic: Statistic, groups: Grouping | None, chosen: Settings
+) -> Scored:
     with using(chosen), closing(source):
-        return _score(source, statistic), source.learned
+        return score(source, statistic, None, groups)
 
 
-def _score(source: Source, statistic: Statistic) -> Scored:
-    sums: dict[str, NDArray[np.float64]] = {}
-
-    def work(block: Block) -> dict[str, NDArray[Any]]:
-        return {**statistic.compute(block), "n_draws": np.full(block.keys.height, len(block.draws))}
-
-    def gather(results: Iterator[Done[dict[str, NDArray[Any]]]]) -> pl.DataFrame:
-        sums.clear()
-        done = []
-        for part in results:
-            done.append(part)
-            if statistic.per_draw:
-                sums[part.model] = part.result.pop("per_draw") + sums.get(part.model, 0)
-        if not done:
-            return empty_table(source, statistic)
-        model = pl.Series("model", [], pl.String)
-        for name, own in groupby(done, attrgetter("model")):
-            model.append(repeated("model", name, pl.String(), sum(p.keys.height for p in own)))
-        obs = obs_of(stacked([part.keys for part in done])).rechunk()
-        numbers = as_table([part.result for part in done], statistic)
-        table = pl.DataFrame([model.rechunk(), obs, *numbers.get_columns()])
-        in_order = source.keeps_order or _in_order(done, obs)
-        return table if in_order else table.sort("model", "obs")
-
-    return Scored(*fold(source, work, gather, statistic.rules), sums)
-
-
-def _in_order(done: Sequence[Done[Any]], obs: pl.Series) -> bool:
-    return all(part.model == done[0].model for part in done) and counts_up(obs)
-
-
-def as_table(parts: Sequence[Columns], statistic: Statistic) -> pl.DataFrame:
-    return pl.DataFrame(
-        [
-            pl.Series(name, np.concatenate([part[name] for part in parts]), nan_to_null=True)
-            for name in [*statistic.columns, "n_draws"]
-        ]
-    )
-
-
-def _merge(source: Source, futures: Sequence[_Task], statistic: Statistic) -> Scored:
-    tables, ledger, sums = [], SeenDraws(), dict[str, NDArray[np.float64]]()
-    with progress(f"Scoring {source.label}", len(futures)) as advance:
+def _on_executor(
+    source: Source, statistic: Statistic, executor: Executor, groups: Grouping | None
+) -> Scored:
+    shares = [source] if groups else source.split()
+    if len(shares) > 1:  # One of them may lose all of its observations to `on_nan="drop"`.
+        shares = [share.replace(restricted=True) for share in shares]
+    tables, seen, sums = [], SeenDraws(), dict[str, NDArray[np.float64]]()
+    with ExitStack() as cleanup, progress(f"Scoring {source.label}", len(shares)) as advance:
+        futures = []
+        for share in shares:
+            futures.append(
+                executor.submit(_score_share, share, statistic, groups, worker_settings())
+            )
+            cleanup.callback(futures[-1].cancel)
         for future in futures:
             while isinstance(future, Future) and wait([future], timeout=0.2).not_done:
                 check_wanted()
-            (table, seen, own), learned = future.result()
-            source.learned.update(learned)
-            tables.append(table)
-            ledger.faults += seen.faults
-            for sample in seen.samples.values():
-                ledger.note(sample, statistic.rules)
-            sums |= {model: values + sums.get(model, 0) for model, values in own.items()}
+            scored = future.result()
+            tables.append(scored.table)
+            seen.merge(scored.seen, ragged=statistic.rules.ragged)
+            sums |= {model: own + sums.get(model, 0) for model, own in scored.per_draw.items()}
             advance(1)
-    table = pl.concat(tables)
-    return Scored(table if source.keeps_order else table.sort("model", "obs"), ledger, sums)
+    seen.check(drop_nan=statistic.rules.drop_nan)
+    if not (tables := [table for table in tables if table.height]) and not source.restricted:
+        return score(source, statistic, None, groups)  # For its error.
+    table = pl.concat(tables or [scored.table])
+    table = table if source.keeps_order else table.sort("model", "obs")
+    return Scored(table, seen, sums, scored.members)

@@ -13,7 +13,9 @@ from polars_loo.schema import Names, names
 type Study = Literal["milk", "sleepstudy", "roaches", "eight_schools"]
 type Table = Literal["draws", "data", "posterior", "predictive"]
 
-_FOLDER = Path(__file__).parent / "data"
+# A wheel carries the studies inside the package; a checkout has them at its top.
+_PACKAGED = Path(__file__).parent / "data"
+_FOLDER = _PACKAGED if _PACKAGED.exists() else Path(__file__).parents[3] / "data/studies"
 
 
 def example(name: Study, table: Table = "draws", *, models: Names | None = None) -> pl.DataFrame:

@@ -1,16 +1,19 @@
-"""How every kernel is compiled."""
+"""How every kernel is compiled. All that leans on numba's internals is here."""
 
+import hashlib
+import pickle
 import sys
-import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import llvmlite
 import numba
 import numpy as np
 from numba.core import event
 from numba.core.caching import FunctionCache
+from numba.core.serialize import dumps
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
@@ -28,22 +31,46 @@ _OPTIONS = {
 }
 
 
-_SOURCES = sum(zlib.crc32(path.read_bytes()) for path in Path(__file__).parent.rglob("*.py"))
+def _digest(*parts: bytes) -> str:
+    return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest()
+
+
+# All files, since a kernel holds the code of the steps that it calls.
+_SOURCES = _digest(*(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py"))))
 
 
 class _Cache(FunctionCache):
-    def _index_key(self, signature: Any, codegen: Any) -> tuple[Any, ...]:
-        """Numba's own key misses edits to a callee in another file, and bounds checking."""
-        return *super()._index_key(signature, codegen), _SOURCES, bool(numba.config.BOUNDSCHECK)
+    """Machine code in files that are named by all that it depends on.
+
+    Numba's own cache has an index, which it writes before the code, and it reuses file names. After
+    a failed write or a race, that index points to other code.
+    """
+
+    def _file(self, signature: Any, codegen: Any) -> Path:
+        versions = numba.__version__, llvmlite.__version__, np.__version__, sys.version
+        settings = numba.config.BOUNDSCHECK, numba.config.OPT
+        key = repr((_SOURCES, signature, codegen.magic_tuple(), versions, settings))
+        name = f"{self._py_func.__module__}.{self._py_func.__name__}"
+        return Path(self.cache_path, f"{name}.{_digest(key.encode())[:32]}.nbc")
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        """Numba would first import all that it can compile, which outlasts a small job."""
-        with self._guard_against_spurious_io_errors():
-            return self._load_overload(signature, context)
+        """Unlike numba's, this does not first import all that numba can compile."""
+        try:
+            saved = self._file(signature, context.codegen()).read_bytes()
+        except OSError:
+            return None
+        checksum, _, code = saved.partition(b"\n")
+        whole = checksum == _digest(code).encode()
+        return self._impl.rebuild(context, pickle.loads(code)) if whole else None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
+        if not self._impl.check_cachable(compiled):
+            return
+        code, path = dumps(self._impl.reduce(compiled)), self._file(signature, compiled.codegen)
         with suppress(OSError):  # A full disk should cost time, not the result.
-            super().save_overload(signature, compiled)
+            self._impl.locator.ensure_cache_path()
+            with self._cache_file._open_for_write(path) as file:
+                file.write(_digest(code).encode() + b"\n" + code)
 
 
 def kernel[F: Callable[..., Any]](function: F) -> F:

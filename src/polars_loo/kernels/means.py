@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from polars_loo.kernels import simd
-from polars_loo.kernels.jit import Floats, kernel, readonly, step
+from polars_loo.kernels.agreement import NO_PIECES, scatter
+from polars_loo.kernels.jit import Floats, Ints, kernel, readonly, step
 from polars_loo.kernels.select import extremes
 from polars_loo.kernels.simd import LANES, fma, load, maximum, spread, store
 from polars_loo.kernels.simd.math import exp, exp_both
@@ -25,6 +26,8 @@ class Means(NamedTuple):
     """Of the log-likelihood, divided by n − 1."""
     squared_weights: Floats
     """The sum of the squared shares of the draws in the mean likelihood."""
+    scatter: Floats
+    """Of the chains; see `agreement`."""
 
 
 @step
@@ -48,7 +51,7 @@ def _sums(draws: Floats, origin: float, narrow: bool) -> tuple[float, float, flo
 
 
 @kernel
-def _mean_rows(x: Floats, out: Floats) -> None:
+def _mean_rows(x: Floats, edges: Ints, out: Floats) -> None:
     n = x.shape[1]
     for row in range(len(x)):
         # Deviations from a draw, not from the maximum or the mean, save a pass and cancel little.
@@ -63,11 +66,12 @@ def _mean_rows(x: Floats, out: Floats) -> None:
         out[1, row] = origin + deviations / n
         out[2, row] = max(squared - deviations**2 / n, 0.0) / (n - 1)
         out[3, row] = squares / total**2
+        out[4, row] = scatter(x[row], edges)
 
 
-def means(log_lik: Floats) -> Means:
+def means(log_lik: Floats, edges: Ints = NO_PIECES) -> Means:
     out = np.full((len(Means._fields), len(log_lik)), np.nan)
-    _mean_rows(readonly(log_lik), out)
+    _mean_rows(readonly(log_lik), edges, out)
     return Means(*out)
 
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polars_loo.kernels import pareto, simd
+from polars_loo.kernels.agreement import NO_PIECES, scatter
 from polars_loo.kernels.ess import DIRECT_LAGS, NEEDS_FFT, effective_size, ess, split_chains
 from polars_loo.kernels.jit import Floats, Ints, kernel, readonly, step
 from polars_loo.kernels.select import extremes, sorted_below, threshold
@@ -33,6 +34,8 @@ class Loo(NamedTuple):
     ess: Floats
     r_eff: Floats
     outcome: Floats
+    scatter: Floats
+    """Of the chains; see `agreement`."""
 
 
 @step
@@ -133,6 +136,7 @@ def _put_back(x: Floats, tail: Floats, smoothed: Floats, used: Floats, weights: 
 @kernel
 def _loo_rows(
     x: Floats,
+    edges: Ints,
     starts: Ints,
     half: int,
     kept: int,
@@ -160,7 +164,7 @@ def _loo_rows(
             for i in range(n if len(all_weights) else 0):
                 all_weights[row, i] = 1 / n
             continue
-        narrow = high - low <= _NARROW
+        out[7, row], narrow = scatter(draws, edges), high - low <= _NARROW
         if math.isnan(r_eff):
             _exponentiate(draws, 1.0, high, narrow, scratch)
             size = effective_size(
@@ -232,6 +236,7 @@ def loo(
     chain_lengths: Ints,
     r_eff: float | Floats | None,
     *,
+    edges: Ints = NO_PIECES,
     smoothing: bool = True,
     weights: Floats | None = None,
 ) -> Loo:
@@ -250,6 +255,7 @@ def loo(
     wanted = np.empty((0, 0)) if weights is None else weights
     _loo_rows(
         readonly(log_lik),
+        edges,
         starts,
         half,
         kept,
@@ -263,7 +269,9 @@ def loo(
         rows = log_lik[slow]
         sizes = ess(np.exp(rows - rows.max(axis=1, keepdims=True)), chain_lengths, slow_mixing=True)
         theirs = None if weights is None else np.empty_like(rows)
-        out[:, slow] = loo(rows, chain_lengths, sizes / kept, smoothing=smoothing, weights=theirs)
+        out[:, slow] = loo(
+            rows, chain_lengths, sizes / kept, edges=edges, smoothing=smoothing, weights=theirs
+        )
         if weights is not None:
             weights[slow] = theirs
     return result

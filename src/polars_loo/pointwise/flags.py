@@ -5,12 +5,12 @@ from statistics import NormalDist
 import numpy as np
 import polars as pl
 
-from polars_loo.errors import ComparisonWarning, warn
-from polars_loo.frames import repeated
+from polars_loo.frames import of_each_model
 from polars_loo.pointwise.reliability import HIGH_K, k_threshold
-from polars_loo.pointwise.table import Rows, strict_sum
+from polars_loo.pointwise.table import Pointwise, strict_sum
 
 FEW_OBSERVATIONS, SIMILAR = "N < 100", "|elpd_diff| < 4"
+MASKED = "masked"
 DIAGNOSTIC_COLUMNS = ("reliable", "note", "pareto_k", "n_draws")
 _MANY_MODELS = 12
 
@@ -53,25 +53,27 @@ def diag_diff() -> pl.Expr:
     )  # fmt: skip
 
 
-def with_diag_elpd(rows: Rows, totals: pl.DataFrame) -> pl.DataFrame:
+def with_diag_elpd(table: Pointwise, totals: pl.DataFrame) -> pl.DataFrame:
     """Add the count of unreliable rows by cause, to totals that say if any is `suspect`."""
+    masked = of_each_model({model: f"{n} {MASKED}" for model, n in table.masked.items()})
     if not totals["suspect"].any():
-        return totals.hstack([repeated("diag_elpd", None, pl.String(), totals.height)])
-    causes = [pl.col("note")] if "note" in rows.columns else []
-    if "pareto_k" in rows.columns:
-        limit = threshold(rows.columns)
+        return totals.with_columns(diag_elpd=masked)
+    causes = [pl.col("note")] if "note" in table.columns else []
+    if "pareto_k" in table.columns:
+        limit = threshold(table.columns)
         words = HIGH_K + limit.round(2).cast(pl.Decimal(3, 2)).cast(pl.String)
         causes.append(pl.when(pl.col("pareto_k") > limit).then(words))
-    flagged = rows.frame.filter(suspect(rows.columns)).filter(unreliable(rows.columns))
+    flagged = table.frame.filter(suspect(table.columns)).filter(unreliable(table.columns))
     cause = pl.coalesce(*causes, pl.lit("unreliable"))
-    counts = flagged.group_by("model", *rows.by, cause=cause).len()
+    counts = flagged.group_by("model", *table.by, cause=cause).len()
     text = pl.format("{} {}", "len", "cause").sort_by("cause").str.join(", ")
-    return rows.join(totals, rows.per_model(counts, diag_elpd=text))
+    both = pl.concat_str("diag_elpd", masked, separator=", ", ignore_nulls=True).replace("", None)
+    return table.join(totals, table.per_model(counts, diag_elpd=text)).with_columns(diag_elpd=both)
 
 
-def warn_if_lead_is_chance(rows: Rows, ranking: pl.DataFrame) -> None:
+def warn_if_lead_is_chance(table: Pointwise, ranking: pl.DataFrame) -> None:
     """The best of many equal models leads by chance (McLatchie and Vehtari 2024)."""
-    count = len(rows.models)
+    count = len(table.models)
     if count < _MANY_MODELS:
         return
     elpd = ranking["elpd"].to_numpy().reshape(-1, count)
@@ -81,12 +83,11 @@ def warn_if_lead_is_chance(rows: Rows, ranking: pl.DataFrame) -> None:
         spread = np.sqrt(np.where(upper, leads**2, 0).sum(axis=1) / upper.sum(axis=1))
     expected = spread * NormalDist().inv_cdf(1 - 1 / (2 * (count - 1)))
     if (chance := leads[:, 0] <= expected).any():
-        where = f"In {chance.sum():,} of {len(chance):,} groups the" if rows.by else "The"
+        where = f"In {chance.sum():,} of {len(chance):,} groups the" if table.by else "The"
         group = chance.argmax()
-        warn(
+        table.cautions.append(
             f"{where} lead of the best of these {count:,} models may be chance: it is "
             f"{leads[group, 0]:.1f} ahead of the median model, and equally good models would give "
             f"about {expected[group]:.1f}. Average the models by their weights, or check the "
-            "choice on new data.",
-            ComparisonWarning,
+            "choice on new data."
         )

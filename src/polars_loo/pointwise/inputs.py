@@ -1,23 +1,32 @@
 """Taking in a pointwise table, lazily if it is lazy, and computing it only once."""
 
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
 
 from polars_loo.config import settings
-from polars_loo.errors import InputError, check_choice, join_names
-from polars_loo.keys import KeyedTable, as_frame, key_of
-from polars_loo.pointwise.table import Rows
-from polars_loo.runtime.lazy import deferred
-from polars_loo.schema import DEFAULT_MODEL, POINTWISE, Names, col, names, stack_models
-from polars_loo.sources import is_lazy
-from polars_loo.sources.tables.batches import in_memory, row_bytes, staged, stream
+from polars_loo.errors import ComparisonWarning, InputError, by_name, check_choice, join_names, warn
+from polars_loo.frames import as_frame, row_bytes
+from polars_loo.keys import KeyedTable, check_labels_differ, key_of
+from polars_loo.observations import spelt_as
+from polars_loo.pointwise.matching import matched
+from polars_loo.pointwise.table import Pointwise
+from polars_loo.runtime.lazy import eager_or_deferred, is_lazy, origin_of, stream
+from polars_loo.runtime.spill import SpilledFrames
+from polars_loo.schema import (
+    DEFAULT_MODEL,
+    POINTWISE,
+    Names,
+    col,
+    common_obs_type,
+    names,
+    stack_models,
+)
 
-_COSTLY = re.compile(r"python|aggregate|join|sort|csv|sample|shuffle", re.IGNORECASE)
 _TYPES = {"model": pl.String(), **POINTWISE}
 
 
@@ -25,15 +34,11 @@ def _is_store(table: Any) -> bool:
     return callable(getattr(table, "pointwise", None))
 
 
-def _fits_budget(frame: pl.LazyFrame) -> bool:
-    """Whether the rows may be held, instead of being read again for each pass."""
-    most = settings().memory_budget // 4 // row_bytes(frame)
-    return frame.head(most + 1).select(pl.len()).collect().item() <= most
-
-
 def _one_table(table: Any, verb: str, maker: str, needed: Sequence[str]) -> pl.LazyFrame:
     meant = f"plo.{verb} takes a pointwise table, not draws. Call plo.{verb}(plo.{maker}(draws))."
-    if _is_store(table):
+    if isinstance(table, Pointwise):
+        table = table.frame
+    elif _is_store(table):
         table = table.pointwise()
     is_table = isinstance(table, pl.LazyFrame) or hasattr(table, "__arrow_c_stream__")
     if isinstance(table, str | os.PathLike):
@@ -64,8 +69,12 @@ def as_pointwise(
         if not pointwise:
             raise InputError(f"plo.{verb} was given an empty dict. Give it some models.")
         tables = {
-            str(name): _one_table(table, verb, maker, needed) for name, table in pointwise.items()
+            name: _one_table(table, verb, maker, needed)
+            for name, table in by_name(pointwise).items()
         }
+        common_obs_type(
+            _some_keys(name, given, tables[name]) for name, given in by_name(pointwise).items()
+        )
         return stack_models(
             [table.with_columns(model=pl.lit(name)) for name, table in tables.items()]
         )
@@ -78,116 +87,125 @@ def as_pointwise(
     )
 
 
-class Input:
-    """The columns of a pointwise table that a verb uses. Nothing is read until `run`."""
+def _some_keys(name: str, given: Any, frame: pl.LazyFrame) -> tuple[str, pl.Series]:
+    rows = given if isinstance(given, pl.DataFrame) else pl.DataFrame(schema=frame.collect_schema())
+    return f"model {name!r}", rows["obs"].head(3)
 
-    def __init__(
-        self,
-        verb: str,
-        pointwise: Any,
-        needed: Sequence[str],
-        optional: Sequence[str] = (),
-        *,
-        by: Names | None = None,
-        data: Any = None,
-        unmatched: str = "raise",
-        maker: str = "loo",
-    ) -> None:
-        check_choice("unmatched", unmatched, ["raise", "drop"])
-        self._verb, self._needed, self._drop = verb, needed, unmatched == "drop"
-        self._lazy, self.by = is_lazy(pointwise), list(dict.fromkeys(names(by)))
-        members = pointwise.values() if isinstance(pointwise, dict) else [pointwise]
-        self._stored = any(map(_is_store, members))
-        data = None if data is None else as_frame(data)
-        offered = pl.Schema() if data is None else data.collect_schema()
-        frame = as_pointwise(
-            pointwise, verb, [name for name in needed if name not in offered], maker
-        )
-        own = frame.collect_schema()
-        self._data = None if data is None else KeyedTable(data, key_of(own, data))
-        if missing := [name for name in self.by if name not in own and name not in offered]:
-            raise InputError(
-                f"by= names {join_names(missing)}, but the table has no such column. "
-                "Pass data= with one row per observation and that column."
-            )
-        if "model" in self.by:
-            raise InputError("by= divides the observations, so it cannot be 'model'. Leave it out.")
-        wanted = list(dict.fromkeys(["model", "obs", *needed, *optional]))
-        self._joined = [
-            name
-            for name in dict.fromkeys([*self.by, *needed, "y"])
-            if name in (*wanted, *self.by) and name not in own and name in offered
-        ]
-        known = {**offered, **own}
-        self.columns = [name for name in wanted if name in own or name in self._joined]
-        self._frame = frame.select(
-            col(name) for name in dict.fromkeys([*self.columns, *self.by]) if name in own
-        )
-        self.by_schema = {name: known[name] for name in self.by}
-        self.obs_type = own["obs"]
 
-    def run(
-        self, compute: Callable[[Rows], pl.DataFrame | pl.LazyFrame], schema: Mapping[str, Any]
-    ) -> Any:
-        """`compute` on the rows, now or when collected. `by` columns follow the result's first."""
-        first, *rest = schema.items()
-        if clash := [name for name in self.by if name in schema]:
-            raise InputError(
-                f"by= names {join_names(clash)}, which is also a result column. Rename it."
-            )
-        full = pl.Schema([first, *self.by_schema.items(), *rest])
-
-        def results(_: pl.Expr | None = None) -> Iterator[pl.DataFrame]:
-            with ExitStack() as cleanup:
-                rows = self._rows(cleanup)
-                named = dict(zip(self.by, rows.by, strict=True))
-                result = compute(rows)
-                if isinstance(result, pl.DataFrame):
-                    parts: Iterable[pl.DataFrame] = [result]
-                else:
-                    parts = stream(result) if self._lazy else [rows.collect(result)]
-                for part in parts:
-                    yield pl.DataFrame(
-                        [part[named.get(n, n)].cast(dtype).alias(n) for n, dtype in full.items()]
-                    )
-
-        return deferred(self._verb, full, results) if self._lazy else pl.concat(list(results()))
-
-    def _settled(self, cleanup: ExitStack) -> tuple[pl.LazyFrame, bool]:
-        """A frame that is cheap to pass over several times, and whether it may be held."""
-        frame = self._frame
-        if not self._stored and (not self._lazy or in_memory(frame)):
-            return frame, True
-        if not _COSTLY.search(re.sub(r'"[^"]*"|SCAN \[.*', "", frame.explain())):
-            return frame, _fits_budget(frame)
+def opened(
+    given: Any,
+    frame: pl.LazyFrame,
+    cleanup: ExitStack,
+    data: KeyedTable | None = None,
+    joined: Mapping[str, pl.Expr] | None = None,
+) -> Pointwise:
+    """`frame`, some columns of what was `given`, with some that are `joined` from `data`."""
+    members = list(given.values()) if isinstance(given, dict) else [given]
+    frames = [m.rows if isinstance(m, Pointwise) else m for m in members]
+    origins = [origin_of(m) for m in frames if isinstance(m, pl.LazyFrame)]
+    held = all(origin.in_memory for origin in origins) and not any(map(_is_store, members))
+    if not all(origin.is_cheap for origin in origins) and not isinstance(given, Pointwise):
         # PSIS, or any other real work, must run once.
-        parts = staged(frame, cleanup)
+        parts = cleanup.enter_context(closing(SpilledFrames(stream(frame))))
         held = all(isinstance(part, pl.DataFrame) for part in parts)
-        return parts.as_frame(frame.collect_schema()), held
-
-    def _with_data(self, frame: pl.LazyFrame, data: KeyedTable) -> pl.LazyFrame:
+        frame = parts.as_frame(frame.collect_schema())
+    elif not held:
+        most = settings().memory_budget // 4 // row_bytes(frame)
+        held = frame.head(most + 1).select(pl.len()).collect().item() <= most
+    if data:
         keys = frame.select(pl.col("obs").drop_nulls().unique().sort()).collect()
-        known = data.rows_for(keys["obs"])
-        if not self._joined:
-            return frame
-        rows = keys.hstack([known[name] for name in self._joined])
-        return frame.join(rows.lazy(), on="obs", how="left", maintain_order="left")
+        rows = data.rows_for(keys["obs"])
+        if joined:
+            known = keys.hstack(rows.select(**joined)).lazy()
+            frame = frame.join(known, on="obs", how="left", maintain_order="left")
+    return Pointwise(frame.collect(engine="in-memory") if held else frame, cleanup, data=data)
 
-    def _rows(self, cleanup: ExitStack) -> Rows:
-        frame, held = self._settled(cleanup)
-        if self._data:
-            frame = self._with_data(frame, self._data)
-        schema, columns = frame.collect_schema(), []
-        for name in self.columns:
-            dtype = schema[name] if name in ("obs", "y") else _TYPES.get(name, pl.Float64())
-            columns.append(pl.col(name) if schema[name] == dtype else pl.col(name).cast(dtype))
-        # Under private names, `by` may name any column, even one that the verb computes with.
-        by = {f"by {number}": col(name) for number, name in enumerate(self.by)}
-        typed = frame.select(*columns, **by)
-        return Rows(
-            typed.collect(engine="in-memory") if held else typed,
-            dict(zip(by, self.by, strict=True)),
-            self._needed,
-            drop_unmatched=self._drop,
-            cleanup=cleanup,
+
+def keyed_data(data: Any, pointwise: pl.Schema, wanted: Iterable[str] = ()) -> KeyedTable | None:
+    """`data=`, read now, under the key of a pointwise table."""
+    if data is None:
+        return None
+    table = spelt_as(as_frame(data).lazy().collect(), wanted, "data=")
+    key = key_of(pointwise, table.columns)
+    return KeyedTable(spelt_as(table, key, "data="), key)
+
+
+def over_pointwise(
+    verb: str,
+    given: Any,
+    compute: Callable[[Pointwise], pl.DataFrame | pl.LazyFrame],
+    schema: Callable[[pl.Schema], Mapping[str, Any]],
+    needed: Sequence[str],
+    optional: Sequence[str] = (),
+    *,
+    by: Names | None,
+    data: Any,
+    unmatched: str,
+    maker: str = "loo",
+    comparing: bool = True,
+) -> Any:
+    """`compute` on the checked table, now or when collected.
+
+    `schema` gives the result's columns from the table's; those of `by` follow the first.
+    """
+    check_choice("unmatched", unmatched, ["raise", "drop"])
+    # Under private names, `by` may name any column, even one that the verb computes with.
+    groups = {f"by {number}": name for number, name in enumerate(dict.fromkeys(names(by)))}
+    data = None if data is None else as_frame(data)
+    offered = pl.DataFrame(schema={} if data is None else data.collect_schema())
+    offered = spelt_as(offered, groups.values(), "data=")
+    frame = as_pointwise(given, verb, [name for name in needed if name not in offered], maker)
+    own = frame.collect_schema()
+    known = {**own, **offered.schema}
+    if missing := [name for name in groups.values() if name not in known]:
+        raise InputError(
+            f"by= names {join_names(missing)}, but the table has no such column. "
+            "Pass data= with one row per observation and that column."
         )
+    if "model" in groups.values():
+        raise InputError("by= divides the observations, so it cannot be 'model'. Leave it out.")
+    first, *rest = schema(own).items()
+    if clash := [name for name in groups.values() if name in dict([first, *rest])]:
+        raise InputError(
+            f"by= names {join_names(clash)}, which is also a result column. Rename it."
+        )
+    full = pl.Schema([first, *((name, known[name]) for name in groups.values()), *rest])
+
+    wanted = dict.fromkeys(["model", "obs", *needed, *optional, "y", "elpd", "note"])
+    # A group describes the observation, so `data=` knows it best: a stored model may lack it.
+    joined = {alias: col(name) for alias, name in groups.items() if name in offered}
+    joined |= {n: _typed(n) for n in needed if n not in own and n in offered}
+    selected = {name: _typed(name) for name in wanted if name in own}
+    selected |= {alias: col(name) for alias, name in groups.items() if alias not in joined}
+
+    def results(_: pl.Expr | None) -> Iterator[pl.DataFrame]:
+        with ExitStack() as cleanup:
+            keyed = keyed_data(data, own, groups.values())
+            table = replace(
+                opened(given, frame.select(**selected), cleanup, keyed, joined), by=list(groups)
+            )
+            table = matched(
+                table,
+                needed,
+                list(groups.values()),
+                drop_unmatched=unmatched == "drop",
+                comparing=comparing,
+            )
+            for alias, name in groups.items():
+                check_labels_differ(table.first[alias].alias(name), "by=")
+            result = compute(table)
+            for caution in table.cautions:
+                warn(caution, ComparisonWarning)
+            aliases = {name: alias for alias, name in groups.items()}
+            for part in [result] if isinstance(result, pl.DataFrame) else stream(result):
+                yield pl.DataFrame(
+                    [part[aliases.get(n, n)].cast(t).alias(n) for n, t in full.items()]
+                )
+
+    return eager_or_deferred(verb, full, results, lazy=is_lazy(given))
+
+
+def _typed(name: str) -> pl.Expr:
+    return (
+        pl.col(name) if name in ("obs", "y") else pl.col(name).cast(_TYPES.get(name, pl.Float64()))
+    )

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from polars_loo.pointwise.table import Rows
+from polars_loo.pointwise.table import Pointwise
 
 _Y = pl.col("y").cast(pl.Float64)
 _ERROR = _Y - pl.col("mean")
@@ -86,9 +86,9 @@ def _measures() -> dict[str, Measure]:
 MEASURES = _measures()
 
 
-def with_moments(rows: Rows, totals: pl.DataFrame) -> pl.LazyFrame:
-    """The rows, each with the moments of its model and group."""
+def with_moments(table: Pointwise, totals: pl.DataFrame, rows: pl.LazyFrame) -> pl.LazyFrame:
+    """Some rows, each with the moments of its model and group."""
     moments = totals.lazy().select(
-        "model", *rows.by, *(name for name in MOMENTS if name in totals.columns)
+        "model", *table.by, *(name for name in MOMENTS if name in totals.columns)
     )
-    return rows.frame.join(moments, on=["model", *rows.by], how="left", nulls_equal=True)
+    return rows.join(moments, on=["model", *table.by], how="left", nulls_equal=True)

@@ -1,6 +1,8 @@
 """When an estimate can be trusted, and the words for why not."""
 
 import math
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -17,12 +19,40 @@ MAX_MCSE = 0.2
 _FEW = 25
 """The tail of so many draws has five values at most, which no Pareto fit accepts."""
 
-FEW_DRAWS, FIT_FAILED, HIGH_K = "too few draws", "tail fit failed", "k_psis > "
-HIGH_PENALTY, HIGH_MCSE = f"p_waic > {MAX_PENALTY}", f"mcse > {MAX_MCSE}"
-# A verdict is a position in this list. The first five are the outcomes of the PSIS kernel.
-_NOTES = [None, "constant likelihood", "flat tail", FEW_DRAWS, FIT_FAILED, HIGH_PENALTY, HIGH_MCSE]
+CONSTANT, FEW_DRAWS, FIT_FAILED = "constant likelihood", "too few draws", "tail fit failed"
+HIGH_K, HIGH_PENALTY, HIGH_MCSE = "k_psis > ", f"p_waic > {MAX_PENALTY}", f"mcse > {MAX_MCSE}"
+CHAINS_DISAGREE, APPROXIMATE, DRAWS_MISSING = (
+    "chains disagree",
+    "approximate posterior",
+    "draws missing",
+)
+NOT_LEFT_OUT = "not left out by refit"
+# A note's code is its position here. The first five are the outcomes of the PSIS kernel.
+_NOTES = [
+    None,
+    CONSTANT,
+    "flat tail",
+    FEW_DRAWS,
+    FIT_FAILED,
+    HIGH_PENALTY,
+    HIGH_MCSE,
+    CHAINS_DISAGREE,
+]
 _FIRST_UNRELIABLE, _FIRST_HIGH_K = _NOTES.index(FEW_DRAWS), len(_NOTES)
 _WORDS = pl.Series("note", _NOTES + [f"{HIGH_K}{k / 100:.2f}" for k in range(71)])
+
+_REMEDIES = {
+    CHAINS_DISAGREE: "Chains that disagree are not draws from the posterior: sample again, "
+    "longer or reparameterised. If the draws are an array, check its axes and dims=.",
+    APPROXIMATE: "Score the draws of an approximation with plo.loo_approximate.",
+    DRAWS_MISSING: "Some observations lack draws that others have: restore those rows.",
+    NOT_LEFT_OUT: "The refit seems to ignore its keys, so its scores are in-sample and too good. "
+    "Make it fit the model without the observations in keys.",
+    FEW_DRAWS: "Draw more.",
+    HIGH_MCSE: "Draw more.",
+    HIGH_PENALTY: "Use plo.loo, which copes with more than WAIC does.",
+}
+_REPAIR = "Repair them with plo.moment_match or plo.reloo."
 
 
 def k_threshold(n_draws: int) -> float:
@@ -30,10 +60,10 @@ def k_threshold(n_draws: int) -> float:
     return min(1 - 1 / math.log10(n_draws), 0.7) if n_draws > 10 else 0.0
 
 
-def verdict(
+def note_code(
     pareto_k: NDArray[Any], outcome: NDArray[Any], n_draws: int, threshold: float | None = None
 ) -> NDArray[Any]:
-    """A code per row, which `verdict_columns` turns into words."""
+    """A code per row, which `note_columns` turns into words."""
     threshold = k_threshold(n_draws) if threshold is None else threshold
     if n_draws == 1:  # One draw looks constant, whatever the likelihood is.
         outcome = np.full_like(outcome, _FIRST_UNRELIABLE)
@@ -44,37 +74,56 @@ def verdict(
 
 
 def flagged(doubtful: NDArray[np.bool_], note: str, otherwise: Any = 0.0) -> NDArray[Any]:
-    """Verdicts that give the doubtful rows a note."""
+    """Codes that give the doubtful rows a note."""
     return np.where(doubtful, float(_NOTES.index(note)), otherwise)
 
 
-def verdict_columns(verdicts: NDArray[Any]) -> list[pl.Series]:
+def note_columns(codes: NDArray[Any]) -> list[pl.Series]:
     """`reliable` and `note`."""
-    return [pl.Series("reliable", verdicts < _FIRST_UNRELIABLE), _WORDS[as_rows(verdicts)]]
+    return [pl.Series("reliable", codes < _FIRST_UNRELIABLE), _WORDS[as_rows(codes)]]
 
 
-class Unreliable:
-    """Counts unreliable rows as the tables go by, to warn once at the end."""
+def distrusted(table: pl.DataFrame, where: pl.Expr, note: str) -> pl.DataFrame:
+    return table.with_columns(
+        reliable=pl.col("reliable") & ~where,
+        note=pl.when(where).then(pl.lit(note)).otherwise("note"),
+    )
 
-    def __init__(self) -> None:
-        self._rows = self._flagged = 0
-        self._models: dict[str, None] = {}
-        self._causes: dict[str, None] = {}
 
-    def add(self, table: pl.DataFrame) -> None:
-        self._rows += table.height
-        if not table["reliable"].all():
-            doubtful = ~table["reliable"]
-            self._flagged += int(doubtful.sum())
-            for seen, name in (self._models, "model"), (self._causes, "note"):
-                seen |= dict.fromkeys(table[name].filter(doubtful).to_list())
+def warning_of_unreliable(tables: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Pass on pointwise tables, and warn once, at the end, of what cannot be trusted."""
+    rows, flagged, samplers = 0, [], []
+    with suppress(GeneratorExit):  # A query with a limit does not wait for the end.
+        for table in tables:
+            rows += table.height
+            if not table["reliable"].all():
+                flagged.append(table.filter(~table["reliable"]).group_by("model", "note").len())
+            if table["diag_sampler"].count():
+                samplers += table["model", "diag_sampler"].drop_nulls().unique().rows()
+            yield table
+    sentences = []
+    if flagged:
+        found = pl.concat(flagged).sort("model", "note")
+        causes = found["note"].unique(maintain_order=True).to_list()
+        sentences += [
+            f"{found['len'].sum():,} of {counted(rows, 'estimate')} cannot be trusted "
+            f"({', '.join(map(str, causes))}), in model "
+            f"{join_names(found['model'].unique(maintain_order=True))}. The column `reliable` "
+            "shows which.",
+            *dict.fromkeys(_REMEDIES.get(cause, _REPAIR) for cause in causes),
+        ]
+    if samplers:
+        model, fault = min(samplers)
+        others = len({model for model, _ in samplers}) - 1
+        more = f", and those of {counted(others, 'more model')} have faults too" if others else ""
+        sentences.append(
+            f"The draws of model {model!r} may not be from its posterior ({fault}){more}: see the "
+            "column `diag_sampler`."
+        )
+    if sentences:
+        warn(" ".join(sentences), ReliabilityWarning)
 
-    def warn(self) -> None:
-        if self._flagged:
-            warn(
-                f"{self._flagged:,} of {counted(self._rows, 'estimate')} cannot be trusted "
-                f"({', '.join(map(str, self._causes))}), in model {join_names(self._models)}. The "
-                "column `reliable` shows which. Draw more, or repair them with plo.moment_match or "
-                "plo.reloo.",
-                ReliabilityWarning,
-            )
+
+def warned_of(table: pl.DataFrame) -> pl.DataFrame:
+    (table,) = warning_of_unreliable([table])
+    return table

@@ -5,13 +5,15 @@ from typing import Literal
 
 import polars as pl
 
-from polars_loo.errors import check_choice
-from polars_loo.pointwise.table import Rows, strict_sum
+from polars_loo.errors import InputError, check_choice
+from polars_loo.pointwise.table import Pointwise, strict_sum
 from polars_loo.schema import horizon_of
 
 APPROXIMATION = "elpd_approx"
 """The column that marks a subsampled table. Rows outside the sample have the method below."""
 NOT_SAMPLED = "approximation"
+FOR_TOTALS = ("target", APPROXIMATION, "method")
+"""The columns that say how `elpd` is to be added up."""
 
 type Scale = Literal["log", "negative_log", "deviance"]
 _SCALES = {"log": 1, "negative_log": -1, "deviance": -2}
@@ -46,9 +48,9 @@ def overlap(target: str | None) -> float:
     return math.sqrt(horizon_of(target))
 
 
-def overlap_of(rows: Rows) -> float:
+def overlap_of(table: Pointwise) -> float:
     """The same for models that are compared, and so have one target."""
-    return overlap(rows.first["target"][0] if "target" in rows.columns else None)
+    return overlap(table.first["target"][0] if "target" in table.columns else None)
 
 
 def subsample_total(
@@ -93,3 +95,42 @@ def p_worse(gain: pl.Series, se: pl.Series) -> pl.Series:
     return pl.Series(
         "p_worse", list(map(probability, gain.to_list(), se.to_list(), strict=True)), pl.Float64
     )
+
+
+def ranked_by_elpd(table: Pointwise, **more: pl.Expr) -> pl.DataFrame:
+    totals = table.per_model(n_obs=pl.len(), **model_totals(table.columns), **more)
+    return table.ranked(totals, pl.col("elpd"))
+
+
+def difference() -> pl.Expr:
+    """Two models that both rule an observation out do not differ on it."""
+    return (pl.col("elpd") - pl.col("base_elpd")).fill_nan(0.0)
+
+
+def differences(table: Pointwise, baseline: str | None, **more: pl.Expr) -> pl.DataFrame:
+    """Ranked totals with `elpd_diff`, `se_diff`, `p_worse` and more aggregates, in two passes."""
+    ranking = ranked_by_elpd(table, **more)
+    if APPROXIMATION in table.columns:
+        pairs = table.beside_baseline(ranking, baseline, ["elpd", APPROXIMATION, "method"])
+        own, base = in_sample(), in_sample("base_")
+        diff, se, sampling = subsample_total(
+            difference(), approximation() - approximation("base_"), own & base
+        )
+        unrelated = (own & base).sum() < pl.min_horizontal(own.sum(), base.sum())
+        paired = table.per_model(
+            pairs, elpd_diff=diff, se_diff=se, se_diff_subsample=sampling, unrelated=unrelated
+        )
+        if paired["unrelated"].any():
+            raise InputError(
+                f"Model {paired.filter('unrelated')['model'].sort()[0]!r} and the baseline have "
+                "different subsamples. Pass all models to one call of plo.loo_subsample, or give "
+                "each the same seed."
+            )
+    else:
+        pairs = table.beside_baseline(ranking, baseline, ["elpd"])
+        diff, se = total(difference())
+        paired = table.per_model(pairs, elpd_diff=diff, se_diff=se)
+    result = table.join(ranking, paired)
+    if (factor := overlap_of(table)) > 1:
+        result = result.with_columns(pl.col("se", "se_diff") * factor)
+    return result.hstack([p_worse(result["elpd_diff"], result["se_diff"])])

@@ -1,37 +1,30 @@
 """Calling the user's `refit`, and reading the log-likelihood that it returns."""
 
-from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 import polars as pl
 
-from polars_loo.engine.driver import Done, Rules, fold
-from polars_loo.engine.statistic import Columns, as_table, score
+from polars_loo.engine.derived import summed
+from polars_loo.engine.driver import Rules
+from polars_loo.engine.statistic import Columns, Statistic, score
 from polars_loo.errors import InputError, join_names
 from polars_loo.keys import KeyedTable, offset_between
-from polars_loo.observations import Facts
-from polars_loo.posterior import Floats
-from polars_loo.refitting.observations import Observations
-from polars_loo.schema import obs_of
-from polars_loo.scoring.table import Method
-from polars_loo.sources import Block, DrawIndex, DrawsLike, Request, Source, open_sources
-from polars_loo.verbs.score.kfold import held_out_method
-
-type Refit = Callable[[pl.DataFrame], DrawsLike]
-"""Fits the model without some keys, and returns every observation's log-likelihood."""
+from polars_loo.observations import Column, Grouping, Observations, Response
+from polars_loo.posterior import Floats, Refit
+from polars_loo.scoring.means import held_out_statistic
+from polars_loo.scoring.table import group_totals, pointwise_columns, with_sampler_faults
+from polars_loo.sources import open_sources
+from polars_loo.sources.arrays import Arrays
+from polars_loo.sources.base import Block, Source
+from polars_loo.sources.request import Request
 
 A_REFIT = "a function refit(keys)"
 # Only the observations that were left out need to be finite.
 _UNCHECKED = Rules(unchecked=True)
-
-
-class Sums(NamedTuple):
-    log_lik: Floats
-    """A row for each distinct label, in ascending order of the labels."""
-    draws: DrawIndex
+_STAYS_IN = -1
 
 
 @dataclass(frozen=True)
@@ -40,12 +33,12 @@ class Refitter:
     refit: Refit
     observations: Observations
     request: Request
-    y: str | pl.Expr | None = None
-    """Where the response is in what `refit` returns."""
+    y: Response = None
 
-    def without(self, obs: pl.Series, partner: pl.Series | None) -> closing[Fit]:
+    def without(self, obs: pl.Series, partner: pl.Series | None) -> closing[Refitted]:
         """`partner` is what another fit leaves out, to check the two against each other."""
-        result = self.refit(self.observations.keys(obs))
+        key = self.observations.key
+        result = self.refit(obs.struct.unnest() if obs.dtype == pl.Struct else obs.to_frame(key[0]))
         if result is None or isinstance(result, dict):
             raise InputError(
                 f"Model {self.model!r}: refit returned {type(result).__name__}. It must return the "
@@ -54,10 +47,10 @@ class Refitter:
         sources = open_sources(result, replace(self.request, name=self.model))
         if len(sources) > 1:
             raise InputError(f"Model {self.model!r}: refit returned several fits. Return one.")
-        return closing(Fit(self, sources[0], obs, partner))
+        return closing(Refitted(self, sources[0], obs, partner))
 
 
-class Fit:
+class Refitted:
     """One result of `refit`. It is read once, by `scores` or by `sums`."""
 
     contrast: Floats
@@ -67,84 +60,98 @@ class Fit:
         self, refitter: Refitter, source: Source, left_out: pl.Series, partner: pl.Series | None
     ) -> None:
         self.refitter, self.source, self.left_out = refitter, source, left_out
-        signs = pl.DataFrame({"obs": left_out, "sign": 1.0})
-        if partner is not None:
-            both = pl.concat([signs, pl.DataFrame({"obs": partner, "sign": -1.0})])
-            signs = both.filter(pl.col("obs").is_unique())
-        self._signs = KeyedTable(signs, ["obs"], f"model {refitter.model!r}")
+        self._what = f"The refit of model {refitter.model!r}"
+        self._partner = left_out.clear() if partner is None else partner
 
     def close(self) -> None:
         self.source.close()
 
-    def scores(self, name: str, labels: pl.Series | None = None) -> pl.DataFrame:
+    def scores(self, method: str, labels: pl.Series | None = None) -> pl.DataFrame:
         """`obs` and the pointwise columns of what was left out: singly, or summed by `labels`."""
-        method = held_out_method(name)
+        held_out = held_out_statistic()
         if labels is None:
-            return method.select(self._singly(method))
-        log_lik, draws = self.sums(labels)
-        keys = labels.unique().sort().to_frame("obs")
-        block = Block(self.refitter.model, keys, draws, {"log_lik": log_lik})
-        columns = method.statistic.compute(block)
-        counts = {"n_draws": np.full(keys.height, len(draws))}
-        return method.select(keys.hstack(as_table([{**columns, **counts}], method.statistic)))
+            sign = self._roles(pl.zeros(len(self.left_out), pl.Int64, eager=True)).columns[1]
+            compute = partial(_with_contrast, held_out, sign)
+            scored = score(self.source, Statistic(compute, held_out.columns, _UNCHECKED, True))
+            self.contrast = sum(scored.per_draw.values(), np.zeros(1))
+            table = self._rows_of_left_out(scored.table).with_columns(obs=self.left_out)
+            self._check_finite(table["elpd"].is_not_null())
+        else:
+            table = score(self.sums(labels), held_out).table
+        return self.with_faults(pointwise_columns(table, method))
 
-    def _singly(self, method: Method) -> pl.DataFrame:
-        def compute(block: Block) -> Columns:
-            return {**method.statistic.compute(block), "per_draw": self._contrast_of(block)}
-
-        statistic = replace(method.statistic, compute=compute, rules=_UNCHECKED, per_draw=True)
-        (scored,) = score([self.source], statistic, None)
-        self.contrast = sum(scored.per_draw.values(), np.zeros(1))
-        rows = self._rows_of_left_out(scored.table.drop("model"))
-        self._check_finite(rows["elpd"].is_not_null())
-        return rows.with_columns(obs=self.left_out)
-
-    def sums(self, labels: pl.Series) -> Sums:
-        """The log-likelihood of what was left out, added up over equal labels."""
-        wanted = KeyedTable(
-            self.left_out.to_frame("obs"), ["obs"], f"model {self.refitter.model!r}"
+    def with_faults(self, table: pl.DataFrame) -> pl.DataFrame:
+        return with_sampler_faults(
+            table.with_columns(model=pl.lit(self.refitter.model)), self.source
         )
-        places = labels.rank("dense").to_numpy() - 1
 
-        def gather(results: Iterator[Done[Block]]) -> tuple[Sums | None, list[pl.DataFrame]]:
-            sums, seen, self.contrast = None, [], np.zeros(1)
-            for _, keys, block in results:
-                values, obs = block.values["log_lik"], obs_of(keys)
-                sums = sums or Sums(np.zeros((places.max() + 1, len(block.draws))), block.draws)
-                rows, found = wanted.find(obs)
+    def sums(self, labels: pl.Series) -> Arrays:
+        """The log-likelihood of what was left out, added up over equal labels, in their order."""
+        places = (labels.rank("dense") - 1).cast(pl.Int64)
+        sums = summed(self.source, self._roles(places), _UNCHECKED, ["log_lik"])
+        with closing(sums.source):
+            self._rows_of_left_out(sums.members[self.refitter.model])
+            draws = sums.seen.samples[self.refitter.model].draws
+            total, self.contrast = np.zeros((labels.n_unique(), len(draws))), np.zeros(len(draws))
+            for block in (block for load in sums.source.loaders() for block in load()):
+                place = block.keys["place"].fill_null(_STAYS_IN).to_numpy()
+                sign = block.keys["sign"].fill_null(0).to_numpy()
                 with np.errstate(invalid="ignore"):
-                    self.contrast = self.contrast + self._contrast_of(block)
-                    for row in np.flatnonzero(found.to_numpy()):
-                        sums.log_lik[places[rows[row]]] += values[row]
-                seen.append(pl.DataFrame({"obs": obs, "finite": np.isfinite(values).all(axis=1)}))
-            return sums, seen
+                    np.add.at(total, place[place >= 0], block["log_lik"][place >= 0])
+                    self.contrast += sign[sign != 0] @ block["log_lik"][sign != 0]
+        self._check_finite(pl.Series(np.isfinite(total).all(axis=1)[places.to_numpy()]))
+        return Arrays(
+            label=self._what,
+            model=self.refitter.model,
+            variables=("log_lik",),
+            keys=labels.unique().sort().to_frame("obs"),
+            draws=draws,
+            arrays={"log_lik": total[:, None]},
+        )
 
-        (sums, seen), _ = fold(self.source, lambda block: block, gather, _UNCHECKED)
-        assert sums is not None
-        self._check_finite(self._rows_of_left_out(pl.concat(seen))["finite"])
-        return sums
+    def _roles(self, places: pl.Series) -> Grouping:
+        """For each observation, its place among what was left out and its sign in the contrast."""
+        own = pl.DataFrame({"obs": self.left_out, "place": places, "sign": 1})
+        theirs = self._partner.to_frame("obs").with_columns(place=_STAYS_IN, sign=-1)
+        roles = pl.concat([own, theirs], how="vertical_relaxed").group_by("obs")
+        table = KeyedTable(
+            roles.agg(pl.max("place"), pl.sum("sign").cast(pl.Int64)), what=self._what
+        )
+        columns = [
+            Column(pl.col(n), ["obs"], {None: table.only(pl.col(n))}) for n in ("place", "sign")
+        ]
+        return Grouping(columns, pl.Schema({"place": pl.Int64, "sign": pl.Int64}))
 
-    def _contrast_of(self, block: Block) -> Floats:
-        rows, found = self._signs.find(obs_of(block.keys))
-        signs, counts = self._signs.table()["sign"].to_numpy(), found.to_numpy()
-        with np.errstate(invalid="ignore"):
-            return signs[rows[counts]] @ block.values["log_lik"][counts]
-
-    def response(self) -> pl.Series | None:
-        """`y` of what was left out, if the fit carries it."""
-        rows = pl.DataFrame({"obs": self.left_out}).with_columns(model=pl.lit(self.refitter.model))
-        return Facts(self.source, None).response(rows, self.refitter.y)
+    def response(self, labels: pl.Series | None) -> pl.Series | None:
+        """`y` of what was left out; summed by `labels`, as in `sums`."""
+        data, source = self.refitter.observations.data, self.source
+        # The fit need not hold more than what it left out.
+        known = Observations(
+            ["obs"],
+            data and data.table,
+            source.replace(positional=False, keys=None),
+            self.refitter.y,
+        )
+        if known.y is None:
+            return None
+        y = known.y.of(self.refitter.model, self.left_out)
+        if labels is None:
+            return y
+        return (
+            y[labels.arg_sort()]
+            if labels.is_unique().all()
+            else group_totals(y, labels, labels.unique().sort())
+        )
 
     def _rows_of_left_out(self, table: pl.DataFrame) -> pl.DataFrame:
         """Only all keys together show that the fit numbers its observations differently."""
-        what = f"The refit of model {self.refitter.model!r}"
-        returned, everything = KeyedTable(table, ["obs"], what), self.refitter.observations.obs
+        returned, everything = KeyedTable(table, what=self._what), self.refitter.observations.obs
         just_left_out = table.height == len(self.left_out) and returned.find(self.left_out)[1].all()
         missing = everything.filter(~returned.find(everything)[1])
         if len(missing) and not just_left_out:
             remedy = offset_between(everything, table["obs"], "the observations", "the refit")
             raise InputError(
-                f"{what} has no log-likelihood for observation "
+                f"{self._what} has no log-likelihood for observation "
                 f"{join_names(missing, len(missing))}. "
                 + (remedy or "Return it for every observation, including those left out.")
             )
@@ -153,7 +160,14 @@ class Fit:
     def _check_finite(self, finite: pl.Series) -> None:
         if len(odd := self.left_out.filter(~finite)):
             raise InputError(
-                f"The refit of model {self.refitter.model!r} gives observation "
+                f"{self._what} gives observation "
                 f"{join_names(odd, len(odd))} a log-likelihood that is null, NaN or infinite. "
                 "Compute it from the observed value, not from a masked one."
             )
+
+
+def _with_contrast(statistic: Statistic, sign: Column, block: Block) -> Columns:
+    signs = np.nan_to_num(sign.numbers(block))
+    with np.errstate(invalid="ignore"):
+        contrast = signs[signs != 0] @ block["log_lik"][signs != 0]
+    return {**statistic.compute(block), "per_draw": contrast}

@@ -11,8 +11,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import polars as pl
 
+from polars_loo.pointwise.reliability import NOT_LEFT_OUT, distrusted
 from polars_loo.posterior import Floats
-from polars_loo.refitting.verdicts import NOT_LEFT_OUT, distrusted
 from polars_loo.schema import PRIVATE
 
 CONTRAST = f"{PRIVATE}contrast"

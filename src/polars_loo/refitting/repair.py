@@ -10,15 +10,16 @@ import polars as pl
 
 from polars_loo.errors import InputError, join_names
 from polars_loo.keys import as_key_type
+from polars_loo.observations import Observations
 from polars_loo.pointwise.flags import unreliable
 from polars_loo.pointwise.inputs import as_pointwise
+from polars_loo.pointwise.reliability import warned_of
 from polars_loo.refitting.leaks import flag_leaks
-from polars_loo.refitting.observations import Observations, group_target
 from polars_loo.refitting.tasks import Task, by_model, run_tasks
-from polars_loo.refitting.verdicts import ORIGINAL_K, warn_of_unreliable
-from polars_loo.runtime.lazy import eager_or_deferred
+from polars_loo.refitting.verdicts import ORIGINAL_K
+from polars_loo.runtime.lazy import eager_or_deferred, is_lazy
 from polars_loo.schema import LOO, POINTWISE, PRIVATE, Names, common_key_type
-from polars_loo.sources import is_lazy
+from polars_loo.scoring.targets import group_target
 from polars_loo.verbs.score.jacobian import LOG_JACOBIAN
 
 _REPLACED = [name for name in POINTWISE if name not in ("lpd", "p_eff", "target")]
@@ -39,7 +40,7 @@ class Flagged:
         return scores.select(*_REPLACED, pl.lit(self.position, pl.Int64).alias(PRIVATE))
 
 
-Planner = Callable[[str, Any, Observations, list[Flagged]], Iterable[Task]]
+type Planner = Callable[[str, Any, Observations, list[Flagged]], Iterable[Task]]
 """Makes the tasks for a model's name, the user's model, its observations and its flagged rows."""
 
 
@@ -100,7 +101,7 @@ class Repair:
                 executor=self.executor,
                 advice=f"Pass it to plo.{self.verb} to repair the rest.",
             )
-            yield warn_of_unreliable(result)
+            yield warned_of(result)
 
         schema = frame.collect_schema()
         return eager_or_deferred(self.verb, schema, repaired, lazy=is_lazy(pointwise))
@@ -131,9 +132,9 @@ class Repair:
     def _observations(self, model: str, rows: pl.DataFrame) -> tuple[Observations, pl.Series]:
         """A model's observations, and for each the `obs` of the row that scores it."""
         targets = set(rows["target"].drop_nulls())
-        own = Observations.of(rows.select("obs"), None, f"Model {model!r}")
+        own = Observations.of_table(rows.select("obs"), None, f"Model {model!r}")
         if self.group is not None:
-            observations = Observations.of(self.data, self.obs)
+            observations = Observations.of_table(self.data, self.obs)
             labels = observations.labels(self.group, "group=")
             if other := targets - {group_target(self.group, labels)}:
                 raise InputError(
@@ -147,7 +148,7 @@ class Repair:
                 "a table from plo.loo(group=...), pass the same group= and data=. K-fold and "
                 "leave-future-out scores are improved by refits with more draws."
             )
-        return Observations(own.table, [_key_name(rows)]), own.obs
+        return Observations([_key_name(rows)], rows.select("obs")), own.obs
 
     def _flagged(
         self, rows: pl.DataFrame, observations: Observations, units: pl.Series
@@ -197,6 +198,7 @@ def _merged(table: pl.DataFrame, parts: list[pl.DataFrame]) -> pl.DataFrame:
     new = positions.join(new, on=PRIVATE, how="left", maintain_order="left")
     changed = pl.when(new["method"].is_not_null())
     values = {name: pl.lit(new[name].cast(POINTWISE[name])) for name in _REPLACED}
+    values["diag_sampler"] = pl.coalesce(values["diag_sampler"], "diag_sampler")
     values["elpd"] += _adjustment(table)
     values["p_eff"] = pl.coalesce("lpd", pl.col("elpd") + pl.col("p_eff")) - values["elpd"]
     return table.with_columns(

@@ -1,55 +1,32 @@
 """Building a pointwise table from refits: the response, the covariates, and earlier work."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
 
 from polars_loo.errors import InputError, join_names
 from polars_loo.keys import KeyedTable
+from polars_loo.observations import Observations, Response, Wanted
 from polars_loo.pointwise.inputs import as_pointwise
-from polars_loo.pointwise.table import strict_sum
-from polars_loo.refitting.fits import Fit
 from polars_loo.refitting.leaks import flag_leaks
-from polars_loo.refitting.observations import Observations
-from polars_loo.schema import POINTWISE, col, stack_models
-from polars_loo.scoring.table import with_key_columns
+from polars_loo.schema import POINTWISE, stack_models
+from polars_loo.scoring.table import with_covariates, with_key_columns
 
 
-@dataclass(frozen=True)
-class Response:
-    """`y` comes from `data=` if it is named and is there; else from the fit; else from `data=`."""
-
-    of_data: KeyedTable | None
-    in_fit: str | pl.Expr | None
-    prefers_data: bool
-
-    @classmethod
-    def of(cls, observations: Observations, y: str | pl.Expr | None) -> Response:
-        expr = y if isinstance(y, pl.Expr) else col(y or "y")
-        if not set(expr.meta.root_names()) <= set(observations.table.columns):
-            return cls(None, y, False)
-        return cls(
-            KeyedTable(observations.table.select("obs", y=expr), ["obs"]), None, y is not None
-        )
-
-    def totals(self, fit: Fit, labels: pl.Series | None) -> pl.Series | None:
-        """`y` of what the fit left out; summed by `labels`, as `Fit.sums` does."""
-        y = None if self.prefers_data else fit.response()
-        if y is None and self.of_data:
-            y = self.of_data.rows_for(fit.left_out)["y"]
-        if y is None or labels is None:
-            return y
-        if labels.is_unique().all():
-            return y[labels.arg_sort()]
-        if not (y.dtype.is_numeric() or y.dtype == pl.Boolean):
-            return None
-        rows = pl.DataFrame({"label": labels, "y": y.cast(pl.Float64)})
-        return rows.group_by("label").agg(strict_sum(pl.col("y"))).sort("label")["y"]
+def named_response(observations: Observations, y: Response) -> tuple[Observations, Wanted | None]:
+    """An array is in the order of the data's rows, which a single fit does not know."""
+    if y is None or isinstance(y, str | pl.Expr):
+        return observations, y
+    assert observations.data
+    table = observations.data.table
+    column = Observations(["obs"], table, y=y).y
+    assert column
+    values = column.of("", table["obs"]).alias("y")
+    return Observations(observations.key, table.with_columns(values)), "y"
 
 
-def as_rows(
+def task_rows(
     scores: pl.DataFrame, model: str, target: str, y: pl.Series | None, added: Sequence[str]
 ) -> pl.DataFrame:
     """The columns of a task's result; `added` are the verb's own."""
@@ -66,6 +43,8 @@ def earlier_rows(
     if resume is None:
         return {}
     table = as_pointwise(resume, verb, ["elpd"], verb).collect()
+    if "diag_sampler" not in table.columns:  # As in a table that version 0.1 saved.
+        table = table.with_columns(diag_sampler=pl.lit(None, pl.String))
     columns = ["model", "obs", *POINTWISE, *added]
     if not (
         set(columns) <= set(table.columns)
@@ -94,7 +73,4 @@ def assembled(
     position, _ = KeyedTable(units.to_frame("obs"), ["obs"]).find(table["obs"])
     table = table.sort(pl.col("model").cast(pl.Enum(models)), pl.Series(position))
     table = with_key_columns(table, key)
-    if covariates is None:
-        return table
-    known = KeyedTable(covariates.table, ["obs"]).rows_for(table["obs"])
-    return table.hstack([column for column in known if column.name not in table.columns])
+    return table if covariates is None else with_covariates(table, covariates)

@@ -12,11 +12,10 @@ from typing import Any
 
 import polars as pl
 
-from polars_loo.config import Settings, settings, using
-from polars_loo.engine.executors import check_executor, worker_settings
-from polars_loo.errors import InputError, join_names
-from polars_loo.runtime.cancel import check_wanted
+from polars_loo.config import Settings, settings, using, worker_settings
+from polars_loo.errors import InputError, by_name
 from polars_loo.runtime.progress import progress
+from polars_loo.runtime.threads import check_executor, check_wanted
 from polars_loo.schema import DEFAULT_MODEL
 
 
@@ -42,13 +41,8 @@ def by_model(
     given: Any, accepts: Callable[[Any], bool], what: str, verb: str, name: str = DEFAULT_MODEL
 ) -> dict[str, Any]:
     """A dict of name → model from such a dict, or from one model, which gets `name`."""
-    models = given if isinstance(given, Mapping) else {name: given}
-    named = {str(name): model for name, model in models.items()}
-    if not named or len(named) < len(models):
-        raise InputError(
-            f"plo.{verb} was given a dict with the names {join_names(models)}. Give at least one "
-            "model, and names that differ as text."
-        )
+    if not (named := by_name(given if isinstance(given, Mapping) else {name: given})):
+        raise InputError(f"plo.{verb} was given an empty dict. Give it some models.")
     for name, model in named.items():
         if not accepts(model):
             raise InputError(

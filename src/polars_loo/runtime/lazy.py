@@ -1,20 +1,74 @@
-"""Lazy results. This is the one place that uses Polars' IO sources, which are marked unstable."""
+"""Lazy frames, made and read. All that leans on Polars' unstable parts is here.
 
+That is `register_io_source`, `collect_batches`, and one pattern for the text of a query plan.
+"""
+
+import re
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextvars import copy_context
 from functools import reduce
 from operator import and_
+from typing import Any, NamedTuple
 
 import polars as pl
 from polars.io.plugins import register_io_source
 
-from polars_loo.frames import no_rows
-from polars_loo.runtime.cancel import CancelToken, interest
-from polars_loo.schema import stack_models
+from polars_loo.runtime.threads import CancelToken, cancel_token
+from polars_loo.schema import col, stack_models
 
-Producer = Callable[[pl.Expr | None], Iterator[pl.DataFrame]]
+type Producer = Callable[[pl.Expr | None], Iterator[pl.DataFrame]]
 """Yields a result. It may skip rows that the predicate excludes, but need not."""
+
+
+_PLAIN_PLAN = re.compile(
+    r"(?P<steps>(?:\s*(?:simple π|SELECT|WITH_COLUMNS|FROM|\[)[^\n]*\n)*)\s*"
+    r"(?:DF \[[^\n]*|(?:Parquet|Ipc) SCAN \[(?P<files>.*)\]\n\s*PROJECT (?P<projection>.)[^\n]*"
+    r"(?:\n\s*ESTIMATED ROWS: \d+)?)\s*"
+)
+_RESCANNED = "polars_loo.stored"
+
+
+class Origin(NamedTuple):
+    """Where the rows of a plan come from, if it only picks and casts columns."""
+
+    in_memory: bool = False
+    in_files: bool = False
+    """Parquet or IPC, of which any slice is cheap to read."""
+    bare_file: str | None = None
+    """The file, if the plan does nothing but scan it."""
+    rescanned: bool = False
+
+    @property
+    def is_cheap(self) -> bool:
+        """Whether it may be read several times."""
+        return self.in_memory or self.in_files or self.rescanned
+
+
+def origin_of(frame: pl.DataFrame | pl.LazyFrame) -> Origin:
+    """A plan that is not recognised counts as costly, which is slower but never wrong."""
+    if isinstance(frame, pl.DataFrame):
+        return Origin(in_memory=True)
+    if not (plan := _PLAIN_PLAN.fullmatch(text := frame.explain())):
+        return Origin(rescanned=_RESCANNED in text.partition("\n")[0])
+    # Any other method may look at other rows.
+    calls = {part.rpartition(".")[2] for part in plan["steps"].split("(")[:-1]}
+    if {call for call in calls if call.isidentifier()} - {"alias", "cast", "strict_cast"}:
+        return Origin()
+    bare = not plan["steps"] and plan["projection"] == "*"
+    return Origin(not plan["files"], bool(plan["files"]), plan["files"] if bare else None)
+
+
+def is_lazy(*inputs: Any) -> bool:
+    """Whether any is a LazyFrame, or a dict that holds one."""
+    return any(
+        is_lazy(*given.values()) if isinstance(given, dict) else isinstance(given, pl.LazyFrame)
+        for given in inputs
+    )
+
+
+def stream(frame: pl.LazyFrame) -> Iterator[pl.DataFrame]:
+    yield from frame.collect_batches(lazy=True)
 
 
 def deferred(name: str, schema: pl.Schema, produce: Producer) -> pl.LazyFrame:
@@ -25,9 +79,9 @@ def deferred(name: str, schema: pl.Schema, produce: Producer) -> pl.LazyFrame:
     ) -> Iterator[pl.DataFrame]:
         # The limit counts rows before the predicate, so with one nothing may be skipped.
         frames = produce(predicate if limit is None else None)
-        for frame in _interruptible(frames, no_rows(schema)):
+        for frame in _interruptible(frames, pl.DataFrame(schema=schema)):
             if frame.schema != schema:
-                frame = pl.concat([no_rows(schema), frame], how="diagonal_relaxed")
+                frame = pl.concat([pl.DataFrame(schema=schema), frame], how="diagonal_relaxed")
             if limit is not None:
                 frame = frame.head(limit)
                 limit -= frame.height
@@ -41,12 +95,34 @@ def deferred(name: str, schema: pl.Schema, produce: Producer) -> pl.LazyFrame:
     )
 
 
+def rescanned(schema: pl.Schema, plan: Callable[[set[str]], pl.LazyFrame]) -> pl.LazyFrame:
+    """A frame that is planned anew at each collect, for the columns that are wanted.
+
+    A scan of Polars' own keeps what it has learned of its files, even after they are replaced.
+    """
+
+    def source(
+        columns: list[str] | None, predicate: pl.Expr | None, limit: int | None, _: int | None
+    ) -> Iterator[pl.DataFrame]:
+        filtered_by = [] if predicate is None else predicate.meta.root_names()
+        frame = plan({*(schema if columns is None else columns), *filtered_by})
+        present = frame.collect_schema()
+        frame = frame.select(
+            (col(n) if n in present else pl.lit(None)).cast(t).alias(n) for n, t in schema.items()
+        )
+        frame = frame if limit is None else frame.head(limit)
+        frame = frame if predicate is None else frame.filter(predicate)
+        return stream(frame if columns is None else frame.select(map(col, columns)))
+
+    return register_io_source(source, schema=schema, is_pure=True, explain_name=_RESCANNED)
+
+
 def eager_or_deferred(
     name: str, schema: pl.Schema, produce: Producer, *, lazy: bool
 ) -> pl.DataFrame | pl.LazyFrame:
     if lazy:
         return deferred(name, schema, produce)
-    return stack_models(list(produce(None)) or [no_rows(schema)])
+    return stack_models(list(produce(None)) or [pl.DataFrame(schema=schema)])
 
 
 def _interruptible(
@@ -54,7 +130,7 @@ def _interruptible(
 ) -> Generator[pl.DataFrame]:
     """Polars can stop a source only between its frames: yield empty ones while the work runs."""
     context, caller = copy_context(), CancelToken()
-    context.run(interest.set, caller)
+    context.run(cancel_token.set, caller)
     with ThreadPoolExecutor(1, thread_name_prefix="polars-loo") as pool:
         try:
             while True:
@@ -65,7 +141,7 @@ def _interruptible(
                     return
                 yield frame
         finally:
-            caller.gone = True  # Not a call, in which a pending Ctrl-C could land.
+            caller.cancelled = True  # Not a call, in which a pending Ctrl-C could land.
             pool.submit(context.run, getattr(frames, "close", lambda: None))
 
 

@@ -1,38 +1,23 @@
 """Temporary storage: in memory while it fits the budget, then in the spill folder."""
 
-import errno
 import tempfile
 import threading
 import weakref
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, ClassVar, NamedTuple
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from polars_loo.config import settings
-from polars_loo.errors import DiskFullError, InputError
-from polars_loo.runtime.cancel import check_wanted
+from polars_loo.errors import InputError
+from polars_loo.runtime.files import reporting_full_disk
+from polars_loo.runtime.threads import check_wanted
 
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _SPILL_REMEDY = "Free some space, or choose another folder with plo.Config(spill_dir=...)."
-
-
-@contextmanager
-def reporting_full_disk(
-    folder: Path, remedy: str = "Free some space and try again."
-) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, pl.exceptions.ComputeError) as error:
-        # Polars passes on the system's error as text alone.
-        in_text = any(f"(os error {code})" in str(error) for code in _NO_ROOM)
-        if in_text or getattr(error, "errno", None) in _NO_ROOM:
-            raise DiskFullError(errno.ENOSPC, f"The disk of {folder} is full. {remedy}") from error
-        raise
 
 
 def _spill_folder() -> Path:
@@ -44,7 +29,7 @@ class _OnDisk(NamedTuple):
     dtype: np.dtype[Any]
 
 
-Spilled = NDArray[Any] | _OnDisk
+type Spilled = NDArray[Any] | _OnDisk
 
 
 class SpillFile:
@@ -95,21 +80,37 @@ class SpillFile:
 class SpilledFrames(list[pl.DataFrame | pl.LazyFrame]):
     """A stream's batches, put aside to be read again until this is closed or forgotten."""
 
+    # A dict of files has one of these for each, so they share their room in memory.
+    _in_memory: ClassVar[dict[int, int]] = {}
+
     def __init__(self, batches: Iterable[pl.DataFrame]) -> None:
         held: list[pl.DataFrame] = []
         size, parent, folder = 0, _spill_folder(), None
+        room = settings().memory_budget // 8
         with ExitStack() as cleanup:
+
+            def write() -> None:
+                nonlocal folder, size
+                with reporting_full_disk(parent, _SPILL_REMEDY):
+                    folder = folder or _temporary_folder(parent, cleanup)
+                    pl.concat(held).write_ipc(path := folder / f"{len(self)}.arrow")
+                self.append(pl.scan_ipc(path, glob=False))
+                held.clear()
+                size = 0
+
             for batch in batches:
                 check_wanted()
+                if held and batch.schema != held[0].schema:
+                    write()
                 held.append(batch)
-                size += int(batch.estimated_size())
-                if size > settings().memory_budget // 8:
-                    with reporting_full_disk(parent, _SPILL_REMEDY):
-                        folder = folder or _temporary_folder(parent, cleanup)
-                        pl.concat(held).write_ipc(path := folder / f"{len(self)}.arrow")
-                    self.append(pl.scan_ipc(path, glob=False))
-                    held, size = [], 0
-            self.extend([pl.concat(held)] if held else [])
+                if (size := size + int(batch.estimated_size())) > room:
+                    write()
+            if held and size + sum(self._in_memory.copy().values()) > room:
+                write()
+            if held:
+                self.append(pl.concat(held))
+                self._in_memory[id(self)] = size
+                cleanup.callback(self._in_memory.pop, id(self), None)
             self._remove = weakref.finalize(self, cleanup.pop_all().close)
 
     def close(self) -> None:

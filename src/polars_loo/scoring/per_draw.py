@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from polars_loo.errors import InputError, join_names
+from polars_loo.errors import InputError, by_name, join_names
 from polars_loo.sources import DrawIndex
 
 
@@ -20,7 +20,7 @@ def collected(given: Any) -> Any:
 def for_model(given: Any, model: str) -> Any:
     """One value serves all models; a dict, or a table with `model`, has one for each."""
     if isinstance(given, dict):
-        return collected({str(name): value for name, value in given.items()}.get(model))
+        return collected(by_name(given).get(model))
     given = collected(given)
     if isinstance(given, pl.DataFrame) and "model" in given.columns:
         own = given.filter(pl.col("model").cast(pl.String) == model)

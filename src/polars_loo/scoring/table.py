@@ -1,95 +1,163 @@
-"""What all scoring verbs share: from sources and a statistic to the pointwise table."""
+"""From a statistic's columns to the pointwise table."""
 
-import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Executor
-from contextlib import ExitStack, closing
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
+import numpy as np
 import polars as pl
 
-from polars_loo.engine.driver import SeenDraws
-from polars_loo.engine.statistic import Scored, Statistic, empty_table, score
-from polars_loo.frames import repeated
-from polars_loo.observations import Facts
-from polars_loo.pointwise.reliability import Unreliable, verdict_columns
-from polars_loo.runtime.lazy import conditions_on, deferred, excludes_model
-from polars_loo.schema import LOO, POINTWISE, key_columns, stack_models
-from polars_loo.sources import Source
+from polars_loo.engine.results import for_each_source
+from polars_loo.engine.statistic import Scored, Statistic, score
+from polars_loo.errors import counted
+from polars_loo.frames import each_model, of_each_model, repeated
+from polars_loo.keys import KeyedTable
+from polars_loo.observations import Column, Grouping, Observations, Response
+from polars_loo.pointwise.reliability import (
+    APPROXIMATE,
+    CHAINS_DISAGREE,
+    distrusted,
+    note_columns,
+    warning_of_unreliable,
+)
+from polars_loo.runtime.lazy import is_lazy
+from polars_loo.schema import LOO, POINTWISE, PRIVATE, Names, key_columns
+from polars_loo.scoring.targets import group_target
+from polars_loo.sources import DrawsLike, open_sources
+from polars_loo.sources.base import Source
+from polars_loo.sources.request import Request
+
+CORRECTED = "psis_approximate"
+"""The method that corrects for draws of an approximation."""
 
 
-@dataclass(frozen=True)
-class Method:
-    """A way to score observations."""
+def score_draws(
+    verb: str,
+    method: str,
+    statistic: Statistic,
+    draws: DrawsLike,
+    request: Request,
+    *,
+    group: Names | None,
+    data: Any,
+    y: Response,
+    executor: Executor | None,
+) -> Any:
+    """Score each observation, or each group."""
 
-    name: str
-    statistic: Statistic
-    """Gives the pointwise columns that apply, and `verdict`."""
-    extras: Sequence[str] = ()
-    """Its further columns."""
+    def scores(source: Source) -> pl.DataFrame:
+        known = Observations.of_source(source, data, y)
+        groups = None if group is None else known.grouping(group)
+        return pointwise_table(score(source, statistic, executor, groups), known, method, groups)
 
-    def select(self, computed: pl.DataFrame) -> pl.DataFrame:
-        """`model` and `obs` if they are there, the pointwise schema, and the extras.
-
-        It is put together from Series: a query would cost more than scoring a small model.
-        """
-        made = verdict_columns(computed["verdict"].to_numpy())
-        columns = {column.name: column for column in [*made, *computed.get_columns()]}
-        constants = {"target": LOO, "method": self.name}
-        for name, dtype in POINTWISE.items():
-            if name not in columns:
-                columns[name] = repeated(name, constants.get(name), dtype, computed.height)
-        order = ("model", "obs", *POINTWISE, *self.extras)
-        return pl.DataFrame([columns[name] for name in order if name in columns])
+    return for_each_source(
+        verb,
+        open_sources(draws, request),
+        scores,
+        lazy=is_lazy(draws),
+        executor=executor,
+        skips="observations" if group is None and stand_alone(data, y) else "models",
+        through=warning_of_unreliable,
+    )
 
 
-class Job:
-    """One source on its way to a pointwise table."""
+def stand_alone(data: Any, y: Response) -> bool:
+    """Whether a row needs no other. Only all keys together show that `data=` fits them."""
+    return data is None and (y is None or isinstance(y, str))
 
-    def __init__(self, source: Source, data: Any, y: str | pl.Expr | None) -> None:
-        self.source, self.facts, self.y = source, Facts(source, data), y
 
-    def prepared(self, *, read: bool) -> Source:
-        """The source to score, made anew for each run; or, without `read`, one of its schema."""
-        return self.source
+def pointwise_table(
+    scored: Scored,
+    known: Observations,
+    method: str,
+    groups: Grouping | None = None,
+    extras: Sequence[str] = (),
+) -> pl.DataFrame:
+    """Add the pointwise schema, what is wrong with the draws, `y`, the key and the covariates."""
+    assert known.source
+    table = pointwise_columns(scored.table, method, extras)
+    table = with_sampler_faults(table, known.source, corrected=method == CORRECTED)
+    if groups:
+        table = table.with_columns(target=of_each_model(_group_targets(scored, groups)))
+    if groups and not groups.keeps_members:
+        return with_key_columns(_with_group_totals(table, scored, known.y), groups.key.names())
+    if known.y:
+        table = table.hstack([known.y.beside(table).alias("y")])
+    return with_covariates(with_key_columns(table, known.key), known, scored.seen.dropped())
 
-    def planned(self, statistic: Statistic, executor: Executor | None) -> tuple[Source, Statistic]:
-        """What to run."""
-        return self.prepared(read=True), statistic
 
-    def skippable(self) -> set[str]:
-        """The columns on which a filter cannot change the rows that it keeps."""
-        # Only all keys together show that `data=` is numbered differently.
-        alone = self.facts.data is None and not isinstance(self.y, pl.Expr)
-        return {"model", "obs", *(set(self.source.key) - {*POINTWISE, "y"})} if alone else {"model"}
+def pointwise_columns(
+    computed: pl.DataFrame, method: str, extras: Sequence[str] = ()
+) -> pl.DataFrame:
+    """`model` and `obs` if they are there, the pointwise schema, and the extras."""
+    made = note_columns(computed["note_code"].to_numpy())
+    columns = {column.name: column for column in [*made, *computed.get_columns()]}
+    constants = {"target": LOO, "method": method}
+    for name, dtype in POINTWISE.items():
+        if name not in columns:
+            columns[name] = repeated(name, constants.get(name), dtype, computed.height)
+    order = ("model", "obs", *POINTWISE, *extras)
+    return pl.DataFrame([columns[name] for name in order if name in columns])
 
-    def restricted(self, predicate: pl.Expr | None) -> Self | None:
-        """The job less what a predicate excludes; None if that is all of it."""
-        if excludes_model(predicate, self.source.model):
-            return None
-        columns = self.skippable() - (set() if self.source.model is None else {"model"})
-        # A lazy result may be collected several times at once, so each run has its own source.
-        source, condition = self.source.replace(), conditions_on(predicate, columns)
-        job = copy.copy(self)
-        job.facts = copy.copy(self.facts)
-        job.source = job.facts.source = source if condition is None else source.restrict(condition)
-        return job
 
-    def finish(self, source: Source, scored: Scored, method: Method) -> pl.DataFrame:
-        """Also called with no rows, for the schema."""
-        table = method.select(scored.table)
-        if (y := self.facts.response(table, self.y)) is not None:
-            table = table.hstack([y])
-        table = with_key_columns(table, source.key.names())
-        if self.facts.data:
-            # Dropped observations count too: without its first, a range from 0 fits one from 1.
-            keys = pl.concat([table["obs"], *(fault.obs for fault in scored.ledger.faults)])
-            covariates = self.facts.data.rows_for(keys).head(table.height)
-            table = table.hstack(
-                [column for column in covariates if column.name not in table.columns]
-            )
+def with_sampler_faults(
+    table: pl.DataFrame, source: Source, *, corrected: bool = False
+) -> pl.DataFrame:
+    """Fill in `diag_sampler`."""
+    if source.sampler.needs_correction and not corrected:
+        table = distrusted(table, pl.col("note").ne_missing(CHAINS_DISAGREE), APPROXIMATE)
+        fault = f"draws of {source.sampler.approximation}, not corrected"
+        return table.with_columns(diag_sampler=pl.lit(fault))
+    return table.with_columns(diag_sampler=divergences(source))
+
+
+def divergences(source: Source) -> pl.Expr:
+    """A column that says in words how many each `model` has; null if there are none."""
+    if "divergent" not in (stats := source.draw_stats()).columns:
+        return pl.lit(None, pl.String)
+    model = pl.col("model").cast(pl.String) if source.model is None else pl.lit(source.model)
+    diverged = pl.col("divergent").cast(pl.String).str.to_lowercase().is_in(["true", "1", "1.0"])
+    counts = stats.group_by(model=model).agg(diverged.sum(), pl.len())
+    return of_each_model(
+        {
+            model: f"{counted(count, 'divergence')} in {total:,} draws"
+            for model, count, total in counts.iter_rows()
+            if count
+        }
+    )
+
+
+def _group_targets(scored: Scored, groups: Grouping) -> dict[str, str]:
+    prefix = "pointwise " * groups.keeps_members
+    return {
+        model: prefix
+        + group_target(groups.key.names(), groups.checked(model, rows["obs"], "group="))
+        for model, rows in scored.members.items()
+    }
+
+
+def _with_group_totals(table: pl.DataFrame, scored: Scored, y: Column | None) -> pl.DataFrame:
+    """A group's total `y` is enough to notice models of a different response."""
+    if y is None:
         return table
+    totals = [pl.Series("y", [], pl.Float64)]
+    for model, rows in each_model(table):
+        members = scored.members[model]
+        if (
+            own := group_totals(y.of(model, members["obs"]), members[PRIVATE], rows["obs"])
+        ) is None:
+            return table
+        totals.append(own)
+    return table.hstack([pl.concat(totals)])
+
+
+def group_totals(y: pl.Series, labels: pl.Series, groups: pl.Series) -> pl.Series | None:
+    """The sum of `y` for each of some groups, null if any term is; None unless `y` is numbers."""
+    if not (y.dtype.is_numeric() or y.dtype == pl.Boolean):
+        return None
+    which, _ = KeyedTable(groups.to_frame("obs")).find(labels)
+    sums = np.bincount(which, y.cast(pl.Float64).to_numpy(), len(groups))
+    return pl.Series("y", sums, nan_to_null=True)
 
 
 def with_key_columns(table: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:
@@ -99,38 +167,9 @@ def with_key_columns(table: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:
     return pl.DataFrame([model, obs, *beside, *results]) if beside else table
 
 
-def run(
-    name: str, jobs: Sequence[Job], method: Method, *, lazy: bool, executor: Executor | None
-) -> Any:
-    """The pointwise table of some jobs, as a LazyFrame or a DataFrame."""
-
-    def tables(predicate: pl.Expr | None = None) -> Iterator[pl.DataFrame]:
-        wanted = [kept for job in jobs if (kept := job.restricted(predicate))]
-        unreliable = Unreliable()
-        with ExitStack() as cleanup:
-            for job in wanted:
-                cleanup.callback(job.source.close)
-            plans = [job.planned(method.statistic, executor) for job in wanted]
-            sources = [source for source, _ in plans]
-            results = cleanup.enter_context(
-                closing(score(sources, [own for _, own in plans], executor))
-            )
-            for job, source, scored in zip(wanted, sources, results, strict=True):
-                table = job.finish(source, scored, method)
-                source.close()
-                unreliable.add(table)
-                if job is wanted[-1]:  # Polars need not come back after the last table.
-                    unreliable.warn()
-                yield table
-
-    if not lazy and len(jobs) == 1:
-        return stack_models(list(tables()))
-    # This also shows, before any work is done, a missing column or keys that cannot be matched.
-    empties = []
-    for job in jobs:
-        source = job.prepared(read=False)
-        empties.append(
-            job.finish(source, Scored(empty_table(source, method.statistic), SeenDraws()), method)
-        )
-    schema = stack_models(empties).schema
-    return deferred(name, schema, tables) if lazy else stack_models(list(tables()))
+def with_covariates(
+    table: pl.DataFrame, known: Observations, dropped: Sequence[pl.Series] = ()
+) -> pl.DataFrame:
+    """`data=` never overwrites a result column."""
+    covariates = known.covariates(table["obs"], dropped)
+    return table.hstack([column for column in covariates if column.name not in table.columns])

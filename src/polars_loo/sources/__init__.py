@@ -4,21 +4,21 @@ The readers of text and of xarray trees are imported when needed, for the sake o
 """
 
 import os
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import polars as pl
 
-from polars_loo.errors import InputError, join_names
-from polars_loo.keys import as_frame
+from polars_loo.errors import InputError, by_name, join_names
+from polars_loo.frames import as_frame
+from polars_loo.runtime.lazy import is_lazy
 from polars_loo.schema import MAX_MODELS
 from polars_loo.sources.arrays import open_array
-from polars_loo.sources.base import Block, BlockSource, DrawIndex, Grid, Loader, Source
+from polars_loo.sources.base import Block, DrawIndex, Grid, Loader, Source
 from polars_loo.sources.files import open_files
 from polars_loo.sources.function import Function, open_function
-from polars_loo.sources.paths import files_of_fit
+from polars_loo.sources.paths import files_of_fit, fits_behind
 from polars_loo.sources.request import FILE, PARAMETERS, ReadOptions, Request
 from polars_loo.sources.tables.layouts import open_frame, open_stream
 from polars_loo.sources.tables.long import Table
@@ -27,7 +27,6 @@ __all__ = [
     "FILE",
     "PARAMETERS",
     "Block",
-    "BlockSource",
     "DrawIndex",
     "DrawsLike",
     "Grid",
@@ -36,7 +35,7 @@ __all__ = [
     "Request",
     "Source",
     "Table",
-    "is_lazy",
+    "join_names",
     "open_sources",
 ]
 
@@ -44,33 +43,23 @@ type DrawsLike = Any
 """A frame, an Arrow stream, paths, an array, a fit, `from_function(...)`, or a dict of these."""
 
 
-def is_lazy(draws: Any) -> bool:
-    members = draws.values() if isinstance(draws, dict) else [draws]
-    return any(isinstance(member, pl.LazyFrame) for member in members)
-
-
 def open_sources(draws: DrawsLike, request: Request) -> list[Source]:
     """One source per model, or per table of models. No row is read yet."""
     if not isinstance(draws, dict):
         return _open(draws, request)
-    names = [str(name) for name in draws]
     request = replace(request, lazy=request.lazy or is_lazy(draws))
-    if not 0 < len(names) <= MAX_MODELS:
-        raise InputError(f"The dict holds {len(names):,} models. Give from 1 to {MAX_MODELS:,}.")
-    if len(set(names)) < len(names):
-        raise InputError(
-            f"Model names must differ as text, and {join_names(draws)} do not. Rename one."
-        )
-    if odd := [name for name in names if re.search("[\ud800-\udfff]", name)]:
-        raise InputError(f"The model name {odd[0]!a} is not valid text. Rename it.")
-    named = zip(names, draws.values(), strict=True)
+    if not 0 < len(draws) <= MAX_MODELS:
+        raise InputError(f"The dict holds {len(draws):,} models. Give from 1 to {MAX_MODELS:,}.")
     return [
-        source for name, member in named for source in _open(member, replace(request, name=name))
+        source
+        for name, member in by_name(draws).items()
+        for source in _open(member, replace(request, name=name))
     ]
 
 
 def _open(draws: Any, request: Request) -> list[Source]:
-    draws = files_of_fit(draws) or draws
+    if files := files_of_fit(draws):
+        draws, request = files, replace(request, fits=fits_behind(draws))
     members = draws if isinstance(draws, list | tuple) and draws else [draws]
     if all(isinstance(member, str | os.PathLike) for member in members):
         return open_files(draws, request)

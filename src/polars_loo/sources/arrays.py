@@ -12,13 +12,15 @@ import polars as pl
 from numpy.typing import NDArray
 
 from polars_loo.config import settings
-from polars_loo.errors import InputError, reading
+from polars_loo.errors import ANY_ERROR, InputError, read_errors
 from polars_loo.schema import names
 from polars_loo.sources.base import DrawIndex, Grid, Source, check_draw_count
+from polars_loo.sources.doubts import last_axis_is_chains
 from polars_loo.sources.paths import only_file
 from polars_loo.sources.request import Request, index_names, split_into_chains
 
 MAX_CHAINS = 64
+_EXAMPLE_DIMS = {2: '("draw", "obs")', 3: '("draw", "chain", "obs") for R\'s order'}
 
 
 class Arranged(NamedTuple):
@@ -27,8 +29,10 @@ class Arranged(NamedTuple):
     key: list[str]
 
 
-def arrange(array: Any, dims: Sequence[str] | None, n_chains: int | None, owner: str) -> Arranged:
-    """View an array with its observations first."""
+def arrange(
+    array: Any, dims: Sequence[str] | None, n_chains: int | None, owner: str, *, guard: bool = False
+) -> Arranged:
+    """View an array with its observations first. A `guard` refuses one that seems transposed."""
     values = (
         np.ma.filled(array.astype(float), np.nan)
         if hasattr(array, "mask") and isinstance(array, np.ndarray)
@@ -41,7 +45,22 @@ def arrange(array: Any, dims: Sequence[str] | None, n_chains: int | None, owner:
             raise InputError(
                 f"{owner} is an array of shape {values.shape}, which is not clearly (chain, draw, "
                 f"obs), with at most {MAX_CHAINS} chains and more draws than chains. "
-                'Say what its axes are, as in dims=("draw", "obs").'
+                "Say what its axes are, as in "
+                f"dims={_EXAMPLE_DIMS.get(values.ndim, _EXAMPLE_DIMS[2])}."
+            )
+        first, last = values.shape[0], values.shape[-1]
+        if (
+            values.ndim == 3
+            and guard
+            and first > max(last, 8 * (last == 1))
+            and last_axis_is_chains(values[:, :2000])
+        ):
+            raise InputError(
+                f"{owner} is an array of shape {values.shape}, which would be read as (chain, "
+                "draw, obs), but its first axis differs as observations do and its last agrees as "
+                "chains "
+                'do. If it is from Julia, pass dims=("obs", "draw", "chain"); otherwise say with '
+                "dims= what its axes are."
             )
         dims = ["chain", "draw", *index_names(values.ndim - 2, [], owner)]
     dims = list(dims)
@@ -115,17 +134,18 @@ class _Stored(Grid):
         return max(1, settings().batch_bytes // (8 * len(self.draws)))
 
     def read(self, start: int, stop: int) -> dict[str, NDArray[Any]]:
-        values, _ = _arranged(_mapped(self.path), self.request, self.label)
+        values, _ = _arranged(_mapped(self.path), self.request, self.label, guard=False)
         return {self.variables[0]: _rows(values, start, stop)}
 
 
 def _mapped(path: Path) -> NDArray[Any]:
-    with reading(repr(str(path))):
+    with read_errors(repr(str(path)), ANY_ERROR):
         return np.load(path, mmap_mode="r", allow_pickle=False)
 
 
-def _arranged(array: Any, request: Request, label: str) -> Arranged:
-    return arrange(array, request.options.get("dims"), request.options.get("n_chains"), label)
+def _arranged(array: Any, request: Request, label: str, *, guard: bool = True) -> Arranged:
+    dims, n_chains = request.options.get("dims"), request.options.get("n_chains")
+    return arrange(array, dims, n_chains, label, guard=guard and not request.wants_parameters)
 
 
 def _grid_fields(arranged: Arranged, request: Request, label: str) -> dict[str, Any]:
@@ -144,6 +164,7 @@ def _grid_fields(arranged: Arranged, request: Request, label: str) -> dict[str, 
         "model": request.model,
         "variables": request.variables,
         "keys": keys,
+        "positional": True,
         "draws": draws_by_axis(values),
     }
 

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from polars_loo.config import settings
 from polars_loo.errors import InputError, shown
-from polars_loo.schema import MAX_DRAWS, obs_of
+from polars_loo.schema import MAX_DRAWS, obs_of, obs_type
+from polars_loo.sources.sampler import Sampler
 
 
 def check_draw_count(count: int, owner: str) -> None:
@@ -76,6 +77,19 @@ class DrawIndex:
         return edges[1:] - edges[:-1]
 
     @cached_property
+    def pieces(self) -> NDArray[np.int64]:
+        """The edges of the stretches that should agree: half chains, if the draws have an order."""
+        from polars_loo.kernels.agreement import pieces
+
+        return pieces(self.chain_lengths, split=self.ordered)
+
+    @cached_property
+    def has_gaps(self) -> bool:
+        """Whether draws that are in order skip some numbers, as thinning would not."""
+        chain, draw = self._ranks
+        return len(np.unique(np.diff(draw)[chain[1:] == chain[:-1]])) > 1
+
+    @cached_property
     def checksum(self) -> int:
         return zlib.crc32(self.ids.hash_rows().to_numpy().tobytes())
 
@@ -106,20 +120,57 @@ def _as_label(labels: pl.Series) -> pl.Series:
 
 @dataclass(frozen=True)
 class Block:
-    """Some draws of some observations of one model.
+    """Some observations of one model, as a statistic or `map_observations` gets them.
 
-    From a source, the arrays may have any strides and numeric type, and the draws any order. A
-    statistic gets all the draws of each observation, in order, as C-contiguous finite doubles.
+    Attributes
+    ----------
+    model
+        The model's name.
+    keys
+        The key columns, a row per observation.
+    values
+        For each variable, an observations × draws array of finite doubles, whose draws come
+        chain after chain. `block["log_lik"]` is short for `block.values["log_lik"]`.
+    draws
+        Its `ids` are a frame of `chain` and `draw`, with a row for each column of the arrays.
+    data
+        The rows of `data=` that go with `keys`, if that was given to `map_observations`.
     """
 
+    # From a source, the arrays may have any strides and numeric type, and hold only some draws, in
+    # any order. The engine makes them as described.
     model: str
     keys: pl.DataFrame
     draws: DrawIndex
     values: Mapping[str, NDArray[Any]]
-    """An observations × draws array for each variable that was asked for."""
+    data: pl.DataFrame | None = None
+
+    def __getitem__(self, variable: str) -> NDArray[Any]:
+        return self.values[variable]
+
+    @property
+    def obs(self) -> pl.Series:
+        """The keys as one column."""
+        return obs_of(self.keys)
+
+    @property
+    def chain_lengths(self) -> NDArray[np.int64]:
+        """The number of draws in each chain."""
+        return self.draws.chain_lengths
+
+    def need_draw_order(self, purpose: str) -> None:
+        if not self.draws.ordered:
+            raise InputError(
+                f"Model {self.model!r} has no draw column, which is needed to {purpose}. "
+                "Add one, or name it with draw=."
+            )
 
 
-Loader = Callable[[], Sequence[Block]]
+class NeedsRegroup(Exception):
+    """The guess that each block holds whole observations was wrong."""
+
+
+type Loader = Callable[[], Sequence[Block]]
 """Reads some blocks. It runs on a worker thread, so slow work belongs here."""
 
 
@@ -136,18 +187,43 @@ class Source(ABC):
     """The arrays that its blocks hold: `log_lik`, `y_rep`, ..."""
     extras: pl.Schema = field(default_factory=pl.Schema)
     """What `lookup` can tell of each observation; the observed response is `y`."""
+    keys: pl.DataFrame | None = None
+    """Those of all its observations, if they are known before reading."""
+    positional: bool = False
+    """Whether those keys only number the observations."""
     by_observation: bool = True
     """Whether blocks may hold all draws of their observations. A wrong guess only costs time."""
+    surely_whole: bool = False
+    """Whether they are known to, so that draws that differ are no reason to regroup."""
     keeps_order: bool = False
     """Whether results follow the source's order of observations, instead of being sorted."""
     restricted: bool = False
     """Whether it was filtered, and may therefore be empty."""
-    learned: dict[str, Any] = field(default_factory=dict)
-    """What reading it has shown. An executor's workers send this back."""
+    sampler: Sampler = Sampler()
+    reopened: Callable[[], Source | None] | None = None
+    """For files behind a lazy result: gives a new source if they have changed since."""
+
+    @abstractmethod
+    def loaders(self) -> Iterator[Loader]:
+        """Start from the beginning. Blocks that hold the same keys should share their frame."""
 
     def size(self) -> int | None:
         """The number of values per variable, if that is cheap to know."""
         return None
+
+    def draw_stats(self) -> pl.DataFrame:
+        """Those of the `DRAW_STATS` that it has, by `chain`, `draw` and any `model`."""
+        return pl.DataFrame()
+
+    def some_keys(self) -> tuple[str, pl.Series]:
+        """Its name and first keys, for a message."""
+        keys = pl.DataFrame(schema=self.key) if self.keys is None else self.keys.head(3)
+        return self.label if self.model is None else f"model {self.model!r}", obs_of(keys)
+
+    def without_rows(self) -> Source:
+        """A stand-in, from which a verb gets the schema of its result without reading."""
+        kept = ("label", "model", "key", "variables", "extras", "sampler")
+        return NoRows(**{name: getattr(self, name) for name in kept}, restricted=True)
 
     def lookup(self, columns: Sequence[str]) -> pl.DataFrame:
         """`obs` and some of the `extras`, a row per observation; with `model` if it has several."""
@@ -172,27 +248,31 @@ class Source(ABC):
     def close(self) -> None:  # noqa: B027
         """Free what was opened for reading. A source may be read again afterwards."""
 
+    def for_run(self) -> Source:
+        """A copy, since a lazy result may be collected several times, and at once."""
+        return (self.reopened and self.reopened()) or self.replace()
+
     def replace(self, **changes: Any) -> Self:
         changed = copy.copy(self)
         vars(changed).update(changes)
         return changed
 
 
-@dataclass(eq=False, kw_only=True)
-class BlockSource(Source):
-    """A source that comes in rectangles."""
-
-    @abstractmethod
+class NoRows(Source):
     def loaders(self) -> Iterator[Loader]:
-        """Start from the beginning. Blocks that hold the same keys should share their frame."""
+        return iter(())
+
+    def lookup(self, columns: Sequence[str]) -> pl.DataFrame:
+        types = {name: self.extras[name] for name in columns}
+        return pl.DataFrame(schema={**types, "obs": obs_type(self.key)})
 
 
 @dataclass(eq=False, kw_only=True)
-class Grid(BlockSource):
+class Grid(Source):
     """One model whose keys and draws are known, and any range of whose observations can be read."""
 
     model: str
-    keys: pl.DataFrame
+    keys: pl.DataFrame = field()
     draws: DrawIndex
     observed: pl.DataFrame | None = None
     """The `extras`, in the order of `keys`."""

@@ -1,6 +1,7 @@
 """Which column of a long table is which."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -9,6 +10,7 @@ import polars as pl
 from polars_loo.errors import InputError, join_names
 from polars_loo.schema import names
 from polars_loo.sources.request import FILE, PARAMETERS, Request
+from polars_loo.sources.sampler import DRAW_STATS
 
 # In order of preference: R's `.iteration` restarts with each chain, and its `.draw` does not.
 SPELLINGS = {
@@ -28,12 +30,15 @@ LABEL_ROLES = ("model", "chain", "draw")
 R_LABELS = (".chain", ".iteration", ".draw")
 DRAW_LABELS = "draw_labels"
 """In what `convert` writes, the column that says which draws a List holds."""
-# What R and pandas call the row names that they save.
-ROW_NAMES = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_0__|\.\.\.1", re.IGNORECASE)
+# What R, pandas and Dask call the row names that they save.
+ROW_NAMES = re.compile(
+    r"|Unnamed: \d+(\.\d+)?|__index_level_0__|__null_dask_index__|\.\.\.1", re.IGNORECASE
+)
+_INDEXED = re.compile(r"(.+?)(?:\[.+\]|(?:\.\d+)+\.?)")
 
 
 @dataclass(frozen=True)
-class Columns:
+class ColumnRoles:
     model: str | None
     chain: str | None
     draw: str | None
@@ -116,7 +121,13 @@ def unknown_columns(columns: Iterable[str], *, but: Sequence[str] = ()) -> list[
     return [c for c in columns if folded(c) not in known and not ROW_NAMES.fullmatch(c.strip())]
 
 
-def resolve_columns(schema: pl.Schema, request: Request, owner: str) -> Columns:
+def not_understood(columns: Iterable[str]) -> list[str]:
+    """The unknown columns, less the sampler's own statistics."""
+    stats = {name for spellings in DRAW_STATS.values() for name in spellings}
+    return [c for c in unknown_columns(columns) if not (c.endswith("__") or folded(c) in stats)]
+
+
+def resolve_columns(schema: pl.Schema, request: Request, owner: str) -> ColumnRoles:
     key = [_named(schema, "obs", name, owner) for name in names(request.options.get("obs"))]
     given = {
         role: _named(schema, role if request.options.get(role) else "var", named[0], owner)
@@ -135,12 +146,7 @@ def resolve_columns(schema: pl.Schema, request: Request, owner: str) -> Columns:
     values = {role: column(role) for role in (*request.variables, *request.optional)}
     for role in request.variables:
         if values[role] is None:
-            raise InputError(
-                f"{owner} has no column {role!r}; it has {join_names(schema, most=12)}. Name it "
-                f"with {'var' if role == PARAMETERS else role}=. If each row is a draw and each "
-                "column "
-                'an observation, pass dims=("draw", "obs").'
-            )
+            raise _no_column(schema, role, owner)
     present = {role: name for role, name in values.items() if name is not None}
     for name in present.values():
         check_numbers(schema, name, owner)
@@ -150,7 +156,27 @@ def resolve_columns(schema: pl.Schema, request: Request, owner: str) -> Columns:
     used = ["model", "obs", model, chain, draw, *key, *present.values()]
     extras = {name: name for name in schema if name not in used}
     extras |= {role: found for role in ("y", "fold") if (found := column(role)) and found in extras}
-    return Columns(model, chain, draw, tuple(key), present, extras)
+    return ColumnRoles(model, chain, draw, tuple(key), present, extras)
+
+
+def _no_column(schema: pl.Schema, role: str, owner: str) -> InputError:
+    """The advice must not lead to scoring parameters, or the chains of one observation."""
+    stems = Counter(found[1] for name in schema if (found := _INDEXED.fullmatch(name.strip())))
+    variables = [stem for stem, count in stems.items() if count > 1]
+    likely = [stem for stem in variables if re.search(r"(?i)lik|^ll$|^log.?p", stem)]
+    if role == "log_lik" and len(likely) == 1:
+        remedy = f'If {likely[0]!r} is the log-likelihood, pass var="{likely[0]}".'
+    elif variables:
+        remedy = f"If one of the variables {join_names(variables)} holds it, name that with var=."
+    else:
+        remedy = (
+            f"Name it with {'var' if role == PARAMETERS else role}=. If each row is a draw and "
+            "every "
+            'column an observation, pass dims=("draw", "obs").'
+        )
+    return InputError(
+        f"{owner} has no column {role!r}; it has {join_names(schema, most=12)}. {remedy}"
+    )
 
 
 def _default_key(schema: pl.Schema, free: list[str], owner: str) -> list[str]:
@@ -168,7 +194,8 @@ def _default_key(schema: pl.Schema, free: list[str], owner: str) -> list[str]:
     )
     raise InputError(
         f"{owner} has no column 'obs', and {problem} the observations. "
-        "Name the key with obs=, which takes one column or several."
+        "Name the key with obs=, which takes one column or several. If each row is a whole draw, "
+        "log_lik is a total: it must be pointwise, with a value for each observation."
     )
 
 

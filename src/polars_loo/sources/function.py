@@ -10,7 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from polars_loo.errors import InputError, join_names
-from polars_loo.keys import as_frame
+from polars_loo.frames import as_frame
 from polars_loo.schema import Names, names, obs_of
 from polars_loo.sources.arrays import arrange, check_one_variable, draws_by_axis
 from polars_loo.sources.base import Grid, Source

@@ -3,10 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
+from pathlib import Path
 from typing import Any, Literal, TypedDict
 
 from polars_loo.errors import InputError, check_choice, join_names
 from polars_loo.schema import DEFAULT_MODEL, Names, names
+from polars_loo.sources.paths import partitions
 
 
 class ModelFrom(Enum):
@@ -75,6 +77,12 @@ class Request:
     """The model's name, when a dict gave one."""
     lazy: bool = False
     """Whether the result is, so that the source may be read again."""
+    totals_allowed: bool = False
+    """Whether one log-likelihood for all of the data will do."""
+    root: Path | None = None
+    """For files: only the folders below this can be partitions."""
+    fits: Mapping[Path, Path] = field(default_factory=dict)
+    """For files of generated quantities: their fits, if the caller knows where those are."""
 
     def __post_init__(self) -> None:
         if unknown := set(self.options) - set(ReadOptions.__annotations__):
@@ -86,6 +94,9 @@ class Request:
         """What the user calls one of the variables; empty if that is left to the source."""
         own, var = names(self.options.get(role)), names(self.options.get("var"))
         return list(dict.fromkeys((var or own) if role == self.variables[0] else own))
+
+    def partitions(self, path: Path) -> dict[str, str]:
+        return partitions(path, self.root)
 
     @property
     def wants_parameters(self) -> bool:

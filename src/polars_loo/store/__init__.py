@@ -1,25 +1,32 @@
 """A folder of pointwise results, one Parquet file per model."""
 
 import os
-import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, overload
 
 import polars as pl
 from polars.testing import assert_frame_equal
 
-from polars_loo.errors import InputError, join_names, shown
-from polars_loo.keys import as_frame
+from polars_loo.errors import ComparisonWarning, InputError, by_name, join_names, shown, warn
+from polars_loo.frames import as_frame
 from polars_loo.pointwise.inputs import as_pointwise
+from polars_loo.runtime.lazy import rescanned
 from polars_loo.schema import Names, names, stack_models
 from polars_loo.sources import DrawsLike
 from polars_loo.sources.files.fingerprint import fingerprint
 from polars_loo.sources.files.plain import holds_scores, read_table
-from polars_loo.store.folder import Folder
+from polars_loo.store.folder import Entry, Folder
 from polars_loo.verbs.compare.compare import compare
 from polars_loo.verbs.score.loo import loo
+
+_SET_ASIDE = "no longer in its source"
+_KEEP_OR_REMOVE = (
+    "Delete it with store.remove(name), or keep it for good with "
+    "store.add(name, store.pointwise(models=name))."
+)
 
 
 class Store:
@@ -59,8 +66,7 @@ class Store:
 
         Returns whether the store changed.
         """
-        name, origin = str(name), fingerprint(source, options)
-        _check_name(name)
+        (name,), origin = by_name({name: source}), fingerprint(source, options)
         self._folder.check_format()
         stored = self._folder.entry(self._folder.file(name)) if origin else None
         if stored and stored.source == origin:
@@ -69,20 +75,45 @@ class Store:
         return self._write(table.with_columns(model=pl.lit(name)), origin, 1, replace)
 
     def add_models(self, sources: DrawsLike, *, replace: bool = False, **options: Any) -> list[str]:
-        """`add` each model of a dict, or of a source that names its own. Returns their names."""
+        """`add` each model of a dict, or of a source that names its own. Returns their names.
+
+        A model that came from the same files, which no longer hold it, is kept but set aside:
+        `pointwise` leaves it out unless it is asked for by name.
+        """
         if isinstance(sources, dict):
-            for name, source in sources.items():
+            for name, source in by_name(sources).items():
                 self.add(name, source, replace=replace, **options)
             return list(map(str, sources))
         origin = fingerprint(sources, options)
         origin = origin and f"{origin} with its own names"
-        found = [entry for entry in self._folder.entries() if origin and entry.source == origin]
+        before = self._folder.entries()
+        found = [entry for entry in before if origin and entry.source == origin]
         if found and len(found) == found[0].siblings:
             return [entry.model for entry in found]
         tables = _pointwise(sources, options, None).partition_by("model")
         for table in tables:
             self._write(table, origin, len(tables), replace)
-        return sorted(table["model"][0] for table in tables)
+        added = {table["model"][0] for table in tables}
+        if origin:
+            self._set_aside(added, origin, before)
+        return sorted(added)
+
+    def _set_aside(self, added: set[str], origin: str, before: list[Entry]) -> None:
+        paths, others = origin.partition(" from ")[2], [e for e in before if e.model not in added]
+        gone = [entry for entry in others if (entry.source or "").partition(" from ")[2] == paths]
+        for entry in gone:
+            with self._folder.locked():
+                self._folder.write(read_table(entry.path), _SET_ASIDE, 1)
+        # Version 0.1 did not note the paths, only which models came together.
+        renewed = {entry.source for entry in before if entry.model in added} - {None}
+        doubtful = [e for e in others if e.source in renewed and " from " not in str(e.source)]
+        if names := [entry.model for entry in gone + doubtful]:
+            kept = "and is left out of comparisons" if gone else "and is still compared"
+            warn(
+                f"Model {join_names(names)} is no longer in the files that it came from. It stays "
+                f"in the store, {kept}. {_KEEP_OR_REMOVE}",
+                ComparisonWarning,
+            )
 
     def remove(self, name: str) -> None:
         """Delete a model's results."""
@@ -91,20 +122,59 @@ class Store:
         self._folder.file(str(name)).unlink(missing_ok=True)
 
     def pointwise(self, *, models: Names | None = None) -> pl.LazyFrame:
-        """The pointwise table of the models that are stored now, or of some of them."""
+        """The pointwise table of the models that are stored now, or of some of them.
+
+        Each collect reads their results as they are then.
+        """
         entries = self._folder.entries()
         if models is not None:
             wanted = self._require(names(models))
             entries = [entry for entry in entries if entry.model in wanted]
+        elif aside := [entry.model for entry in entries if entry.source == _SET_ASIDE]:
+            entries = [entry for entry in entries if entry.source != _SET_ASIDE]
+            warn(
+                f"Model {join_names(aside)} is left out, since the files that it came from no "
+                f"longer hold it. {_KEEP_OR_REMOVE}",
+                ComparisonWarning,
+            )
         if not entries:
             raise InputError(
                 f"There is no model in {str(self.path)!r}. Check the path, or add one."
             )
+        scan = partial(self._scan, [entry.model for entry in entries])
+        return rescanned(scan(set()).collect_schema(), scan)
+
+    def _scan(self, models: list[str], _: set[str]) -> pl.LazyFrame:
         alike: dict[str, list[Path]] = {}
-        for entry in entries:
+        for model in models:
+            if (entry := self._folder.entry(self._folder.file(model))) is None:
+                raise InputError(
+                    f"Model {model!r} has been removed from the store since this frame was made. "
+                    "Call store.pointwise() again."
+                )
             alike.setdefault(repr(entry.schema), []).append(entry.path)
         scan = partial(pl.scan_parquet, glob=False, hive_partitioning=False)
         return stack_models([scan(paths) for paths in alike.values()])
+
+    @overload
+    def sql(
+        self,
+        query: str,
+        tables: Mapping[str, Any] | None = None,
+        *,
+        lazy: Literal[False] = False,
+        **more: Any,
+    ) -> pl.DataFrame: ...
+
+    @overload
+    def sql(
+        self,
+        query: str,
+        tables: Mapping[str, Any] | None = None,
+        *,
+        lazy: Literal[True],
+        **more: Any,
+    ) -> pl.LazyFrame: ...
 
     def sql(
         self,
@@ -116,10 +186,13 @@ class Store:
     ) -> Any:
         """Run Polars SQL on `pointwise`, `comparison`, and your own tables given by name."""
         pointwise = self.pointwise()
-        # Stacking is the slow part of a comparison, so only a query that could see it pays.
-        sees_weights = re.search(r"weight|\*|columns", query, re.IGNORECASE)
-        comparison = compare(pointwise, weights="stacking" if sees_weights else None)
-        frames = {"pointwise": pointwise, "comparison": comparison}
+
+        def comparison(columns: set[str]) -> pl.LazyFrame:
+            """Stacking is the slow part, so only a query that reads the weights pays for it."""
+            return compare(pointwise, weights="stacking" if "weight" in columns else None)
+
+        schema = comparison(set()).collect_schema()
+        frames = {"pointwise": pointwise, "comparison": rescanned(schema, comparison)}
         for name, table in {**(tables or {}), **more}.items():
             if name in frames:
                 raise InputError(f"The table name {name!r} is taken by the store. Choose another.")
@@ -155,30 +228,32 @@ class Store:
                     f"The store already has a different result for model {name!r}. Pass "
                     "replace=True to overwrite it, or choose another name."
                 )
-            if origin or not same:  # An equal result is rewritten only to note its new source.
+            stored = self._folder.entry(self._folder.file(name)) if same else None
+            # An equal result is rewritten only to note its new source, or new diagnostics.
+            if (
+                not stored
+                or origin
+                or stored.source == _SET_ASIDE
+                or set(table.columns) - set(stored.schema)
+            ):
                 self._folder.write(table, origin, siblings)
         return not same
 
     def _check_joins(self, name: str, schema: pl.Schema) -> None:
         """One model that does not stack with the others would make the whole store unreadable."""
-        others = {
-            repr(entry.schema): entry.schema
-            for entry in self._folder.entries()
-            if entry.model != name
-        }
+
+        def stack(others: Iterable[pl.Schema]) -> None:
+            stack_models([pl.DataFrame(schema=columns) for columns in (*others, schema)])
+
+        with suppress(pl.exceptions.PolarsError, InputError):
+            return stack(self._folder.schemas())
         try:
-            stack_models([pl.DataFrame(schema=columns) for columns in (*others.values(), schema)])
+            stack(entry.schema for entry in self._folder.entries() if entry.model != name)
         except pl.exceptions.PolarsError as error:
             raise InputError(
                 f"A column of model {name!r} has a type that clashes with the stored models' "
                 f"({error}). Cast or rename it."
             ) from error
-
-
-def _check_name(name: str) -> None:
-    """Python keeps the bytes of a file name that is not UTF-8 as surrogates, which Parquet bars."""
-    if re.search("[\ud800-\udfff]", name):
-        raise InputError(f"The model name {name!r} is not valid Unicode. Choose another name.")
 
 
 def _pointwise(source: DrawsLike, options: dict[str, Any], name: str | None) -> pl.DataFrame:
@@ -209,6 +284,11 @@ def _pointwise(source: DrawsLike, options: dict[str, Any], name: str | None) -> 
 
 
 def _same_result(stored: pl.DataFrame, table: pl.DataFrame) -> bool:
+    if "diag_sampler" in table.columns and "diag_sampler" not in stored.columns:
+        # Version 0.1 had the same scores, and fewer checks of them.
+        stored, table = (
+            t.drop("diag_sampler", "reliable", "note", strict=False) for t in (stored, table)
+        )
     try:
         assert_frame_equal(
             stored.sort("obs"),

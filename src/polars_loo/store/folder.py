@@ -2,19 +2,16 @@
 
 import hashlib
 import json
-import os
 import re
-import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 import polars as pl
 
-from polars_loo.errors import InputError
-from polars_loo.runtime.spill import reporting_full_disk
-from polars_loo.sources.tables.batches import read_errors
+from polars_loo.errors import InputError, read_errors
+from polars_loo.runtime.files import replacing, reporting_full_disk
 
 FORMAT_VERSION = 1
 _MARKER, _METADATA_KEY = "polars-loo.json", "polars_loo"
@@ -34,6 +31,7 @@ class Folder:
     def __init__(self, path: Path) -> None:
         self.path, self._tables = path, path / "pointwise"
         self._known: dict[tuple[str, int, int], Entry] = {}
+        self._schemas: tuple[int, dict[str, pl.Schema]] | None = None
         self.check_format()
 
     def file(self, model: str) -> Path:
@@ -99,23 +97,31 @@ class Folder:
                 leftover.unlink()
             if not self._tables.exists():
                 marker = json.dumps({"format_version": FORMAT_VERSION}).encode()
-                self._publish(self.path / _MARKER, lambda file: file.write(marker))
+                with replacing(self.path / _MARKER) as draft:
+                    draft.write_bytes(marker)
                 self._tables.mkdir()
             yield
 
     def write(self, table: pl.DataFrame, source: str | None, siblings: int) -> None:
         model = table["model"][0]
         notes = json.dumps({"model": model, "source": source, "siblings": siblings})
-        metadata = {_METADATA_KEY: notes}
-        self._publish(self.file(model), lambda file: table.write_parquet(file, metadata=metadata))
+        # Not in the folder of the tables, where other tools would read the draft.
+        with (
+            replacing(self.file(model), beside=self.path / _MARKER) as draft,
+            draft.open("wb") as file,
+        ):
+            table.write_parquet(file, metadata={_METADATA_KEY: notes})
+        if self._schemas:
+            self._schemas = self._changed(), self._schemas[1] | {repr(table.schema): table.schema}
 
-    def _publish(self, path: Path, write: Callable[[IO[bytes]], object]) -> None:
-        incoming = self.path / f".incoming-{uuid.uuid4().hex}"
-        try:
-            with incoming.open("wb") as file:
-                write(file)
-                file.flush()
-                os.fsync(file.fileno())
-            incoming.replace(path)
-        finally:
-            incoming.unlink(missing_ok=True)
+    def schemas(self) -> list[pl.Schema]:
+        """The distinct ones, perhaps with some that have been replaced since.
+
+        Listing the folder for each new model would take quadratic time.
+        """
+        if self._schemas is None or self._schemas[0] != self._changed():
+            self._schemas = self._changed(), {repr(e.schema): e.schema for e in self.entries()}
+        return list(self._schemas[1].values())
+
+    def _changed(self) -> int:
+        return self._tables.stat().st_mtime_ns

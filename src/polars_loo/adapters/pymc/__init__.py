@@ -1,6 +1,6 @@
 """A `Posterior` and a `refit` from a PyMC model and its trace."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
@@ -8,15 +8,22 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 import polars as pl
 
-from polars_loo.adapters.pymc.model import FlatModel, keeps_every_constant, one_at_a_time
+from polars_loo.adapters.pymc.model import (
+    FlatModel,
+    keeps_every_constant,
+    one_at_a_time,
+    randomly_scored,
+)
 from polars_loo.adapters.pymc.refit import Elements, PymcRefit, group_of
-from polars_loo.engine.driver import Done, Rules, fold
+from polars_loo.engine.driver import Rules as Rules
+from polars_loo.engine.statistic import Columns, Statistic, score
 from polars_loo.errors import InputError, join_names, require
-from polars_loo.observations import Facts
-from polars_loo.posterior import Floats, Posterior
-from polars_loo.refitting.fits import Refit
-from polars_loo.schema import PRIVATE, Names, names, obs_of
+from polars_loo.observations import Observations
+from polars_loo.posterior import Floats, Posterior, Refit
+from polars_loo.schema import PRIVATE, Names, names
+from polars_loo.schema import obs_of as obs_of
 from polars_loo.sources import Request, open_sources
+from polars_loo.sources.base import Block
 
 _PROBE_DRAWS = 4
 
@@ -68,6 +75,10 @@ def from_pymc(
             "plo.from_pymc takes a pm.Model and then the trace that pm.sample returned, with its "
             f"posterior group. It was given {type(model).__name__} and {type(trace).__name__}."
         )
+    if random := randomly_scored(model):
+        refuse = partial(_refuse, f"{random}. Fit a model of all the data with an exact likelihood")
+        size = draws.sizes["chain"], draws.sizes["draw"], 1
+        return FromPymc(Posterior(np.zeros(size), refuse, refuse, True), refuse)
     stored = _log_likelihood(model, trace, names(var))
     flat = FlatModel(model, list(stored))
     theta = flat.unconstrained(draws)
@@ -75,7 +86,9 @@ def from_pymc(
         _check_same_model(flat, theta, stored)
     elements = Elements(flat, _positions(trace, stored, var, obs) if stored else None)
     if obstacle := _obstacle(model, theta):
-        refuse = partial(_refuse, obstacle)
+        refuse = partial(
+            _refuse, f"{obstacle} for moment matching or bridge sampling, or use plo.reloo"
+        )
         posterior = Posterior(np.nan_to_num(theta, posinf=0, neginf=0), refuse, refuse, True)
     else:
         normalized = keeps_every_constant(model) if normalized is None else normalized
@@ -143,15 +156,15 @@ def _positions(
     var = list(stored) if var is None and len(stored) > 1 else var
     options = {name: value for name, value in {"var": var, "obs": obs}.items() if value}
 
-    def gather(results: Iterator[Done[Floats]]) -> pl.DataFrame:
-        parts = [pl.DataFrame({"obs": obs_of(keys), PRIVATE: at}) for _, keys, at in results]
-        return pl.concat(parts).sort(PRIVATE).drop(PRIVATE)
-
-    (source,) = open_sources(tree, Request(options))
+    (source,) = open_sources(tree, Request(options, totals_allowed=True))
     with closing(source):
-        keys, _ = fold(source, lambda block: block.values["log_lik"][:, 0], gather, Rules())
-        y = Facts(source, None).response(keys.with_columns(model=pl.lit(source.model)), None)
-    return keys if y is None else keys.with_columns(y)
+        table = score(source, Statistic(_first_draw, [PRIVATE])).table.sort(PRIVATE)
+        y = Observations.of_source(source, None).y
+        return table[["obs"]].with_columns(*[y.beside(table).alias("y")] if y else [])
+
+
+def _first_draw(block: Block) -> Columns:
+    return {PRIVATE: block["log_lik"][:, 0].copy()}
 
 
 def _obstacle(model: Any, theta: Floats) -> str | None:
@@ -164,4 +177,4 @@ def _obstacle(model: Any, theta: Floats) -> str | None:
 
 
 def _refuse(obstacle: str, *_: Any) -> NoReturn:
-    raise InputError(f"{obstacle} for moment matching or bridge sampling, or use plo.reloo.")
+    raise InputError(f"{obstacle}.")

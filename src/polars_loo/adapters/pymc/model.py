@@ -134,6 +134,7 @@ def keeps_every_constant(model: Any) -> bool:
     """Whether the log density is known to integrate to the marginal likelihood."""
     return (
         not model.potentials
+        and not randomly_scored(model)
         and not _UNNORMALIZED & _distributions_within(model.basic_RVs)
         and all(_is_transformed_as_usual(model, rv) for rv in model.free_RVs)
     )
@@ -156,3 +157,17 @@ def _is_transformed_as_usual(model: Any, rv: Any) -> bool:
         return True
     usual = _default_transform(rv.owner.op, rv)
     return type(transform) is type(usual) and transform.name != "circular"
+
+
+def randomly_scored(model: Any) -> str | None:
+    """Why the model's log density is not the likelihood of its data, if it is not."""
+    kinds = _distributions_within(
+        [*model.basic_RVs, *map(model.rvs_to_values.get, model.observed_RVs)]
+    )
+    causes = {
+        "Simulator": "pm.Simulator has no likelihood, only a random distance to the data",
+        "MinibatchOp": "pm.Minibatch scores a random part of the data at each evaluation",
+        "MinibatchRandomVariable": "total_size= scales the likelihood up to data that it has not "
+        "seen",
+    }
+    return next((cause for kind, cause in causes.items() if kind in kinds), None)

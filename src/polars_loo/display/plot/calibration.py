@@ -14,7 +14,7 @@ from polars_loo.display.plot.look import Layout, alt
 from polars_loo.display.plot.results import group_columns, has_columns, row_names
 from polars_loo.display.plot.scatter import Options, dots
 from polars_loo.display.plot.thinning import Thinner
-from polars_loo.display.rows import model_rows, rereadable
+from polars_loo.display.rows import choose, model_rows, rereadable
 from polars_loo.pointwise.inputs import as_pointwise
 from polars_loo.schema import Names, col
 from polars_loo.verbs.check.calibration import pit_ecdf as ecdf_table
@@ -150,7 +150,10 @@ def _curves(
     curves = predictions if has_columns(predictions, *_CURVE) else ecdf_table(predictions)
     by = group_columns(as_pointwise(curves, f"plot.{verb}").collect_schema().names(), "obs")
     with model_rows(curves, f"plot.{verb}", _CURVE, by, maker="pit_ecdf") as table:
-        chosen, groups = table.chosen(models), [col(name) for name in ("model", *by)]
+        chosen, groups = (
+            choose(table.models_as_given, models, "models"),
+            [col(name) for name in ("model", *by)],
+        )
         n_panels = table.of(*chosen).select(groups).unique().collect().height
         for model in chosen:
             own = table.of(model).sort(*groups, "pit", "ecdf").collect()

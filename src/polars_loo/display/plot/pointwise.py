@@ -10,11 +10,13 @@ from polars_loo.display.cells import significant, text_of, true_minus
 from polars_loo.display.plot import look
 from polars_loo.display.plot.look import alt
 from polars_loo.display.plot.scatter import Options, Scatter, at_edges
-from polars_loo.display.rows import FOR_COMPARING, ModelRows, model_rows, rereadable
+from polars_loo.display.rows import choose, model_rows, rereadable
 from polars_loo.errors import InputError, check_choice, counted
 from polars_loo.pointwise.flags import DIAGNOSTIC_COLUMNS, threshold, unreliable
 from polars_loo.pointwise.inputs import as_pointwise
+from polars_loo.pointwise.table import Pointwise
 from polars_loo.schema import Names, names
+from polars_loo.verbs.compare.compare import FOR_COMPARING
 from polars_loo.verbs.compare.diffs import diffs as pointwise_diffs
 from polars_loo.verbs.compare.summary import summary
 
@@ -71,7 +73,7 @@ def pareto_k(
     with model_rows(
         pointwise, "plot.pareto_k", ["pareto_k"], DIAGNOSTIC_COLUMNS, x=x, label=label, data=data
     ) as table:
-        chosen, n_with, n_without = table.chosen(models), 0, 0
+        chosen, n_with, n_without = choose(table.models_as_given, models, "models"), 0, 0
         scatter = Scatter(table, x, len(chosen), options)
         for model in chosen:
             rows = table.of(model).with_columns(y=k, limit=threshold(table.columns)).collect()
@@ -151,7 +153,11 @@ def diffs(
             baseline = _baseline_of_diffs(table, baseline)
         baseline = ranking[0] if baseline is None else str(baseline)
         check_choice("baseline", baseline, ranking)
-        chosen = [m for m in (table.chosen(models) if names(models) else ranking) if m != baseline]
+        chosen = [
+            m
+            for m in (choose(table.models_as_given, models, "models") if names(models) else ranking)
+            if m != baseline
+        ]
         if not chosen:
             raise InputError(f"There is no model besides {baseline!r}. Differences need two.")
         scatter = Scatter(table, x, len(chosen), options)
@@ -186,14 +192,14 @@ def diffs(
     )
 
 
-def _best_first(table: ModelRows, column: str) -> list[str]:
+def _best_first(table: Pointwise, column: str) -> list[str]:
     if column == "elpd_diff":
-        return table.models
+        return table.models_as_given
     totals = summary(table.frame).collect()
     return totals.sort("elpd", "model", descending=[True, False])["model"].to_list()
 
 
-def _baseline_of_diffs(table: ModelRows, baseline: str | None) -> str:
+def _baseline_of_diffs(table: Pointwise, baseline: str | None) -> str:
     """The model whose differences are all 0."""
     flat = table.frame.group_by("model").agg(flat=(pl.col("elpd_diff") == 0).all()).collect()
     candidates = flat.filter("flat")["model"].sort().to_list()
@@ -205,7 +211,7 @@ def _baseline_of_diffs(table: ModelRows, baseline: str | None) -> str:
     return str(baseline or candidates[0])
 
 
-def _differences(table: ModelRows, model: str, baseline: str) -> pl.DataFrame:
+def _differences(table: Pointwise, model: str, baseline: str) -> pl.DataFrame:
     pair = table.of(model, baseline).with_columns(flagged=unreliable(table.columns)).collect()
     rows = pair.filter(pl.col("model") == model)
     if "elpd" in table.columns:

@@ -10,7 +10,7 @@ from polars_loo.display.cells import text_of
 from polars_loo.display.plot import look
 from polars_loo.display.plot.look import alt
 from polars_loo.display.plot.scatter import Options, Scatter
-from polars_loo.display.rows import model_rows
+from polars_loo.display.rows import choose, model_rows
 from polars_loo.errors import InputError, counted
 from polars_loo.pointwise.flags import DIAGNOSTIC_COLUMNS, unreliable
 from polars_loo.schema import Names
@@ -61,7 +61,7 @@ def intervals(
         data=data,
         maker="predict",
     ) as table:
-        chosen, n_without = table.chosen(models), 0
+        chosen, n_without = choose(table.models_as_given, models, "models"), 0
         wide = {"columns": 1, "height": 260 if len(chosen) == 1 else 170} if len(chosen) < 4 else {}
         scatter = Scatter(table, x, len(chosen), wide | dict(options))
         for model in chosen:

@@ -8,7 +8,7 @@ import polars as pl
 from polars_loo.display.cells import text_of
 from polars_loo.display.rows import check_models
 from polars_loo.errors import InputError, join_names
-from polars_loo.keys import as_frame
+from polars_loo.frames import as_frame
 from polars_loo.schema import DEFAULT_MODEL
 
 

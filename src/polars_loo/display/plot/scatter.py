@@ -13,8 +13,8 @@ from polars_loo.display.plot import look
 from polars_loo.display.plot.look import Layout, alt
 from polars_loo.display.plot.tags import place_tags
 from polars_loo.display.plot.thinning import Limits, Thinner, unit
-from polars_loo.display.rows import ModelRows
 from polars_loo.errors import InputError, counted
+from polars_loo.pointwise.table import Pointwise
 
 _MOST_CATEGORIES, _LONGEST_CATEGORY = 30, 28
 
@@ -27,7 +27,7 @@ class Scatter:
     """Collects the panels of a chart. Rows carry the user's columns as `along` and `label`."""
 
     def __init__(
-        self, table: ModelRows, x: str | None, n_panels: int, options: Mapping[str, Any]
+        self, table: Pointwise, x: str | None, n_panels: int, options: Mapping[str, Any]
     ) -> None:
         look.check_options(options, Options)
         self.size = look.grid(n_panels, options)

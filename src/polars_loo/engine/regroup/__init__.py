@@ -1,45 +1,57 @@
 """Gathering the draws of each observation from a source in any order, in bounded memory."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
 from functools import partial
+from itertools import count
 from operator import call
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from polars_loo.config import settings
-from polars_loo.engine.checks import repeated_draw
+from polars_loo.engine.checks import Sample, repeated_draw
 from polars_loo.engine.regroup.encoder import KeyEncoder
 from polars_loo.engine.regroup.segments import Rectangle, Segment, segments_of
 from polars_loo.errors import InputError, shown
-from polars_loo.frames import repeated
+from polars_loo.frames import as_numbers, repeated
 from polars_loo.kernels.layout import BUCKET_BITS, Codes, count_off
+from polars_loo.runtime.progress import progress
 from polars_loo.runtime.spill import SpillFile
 from polars_loo.runtime.threads import threaded_map
 from polars_loo.schema import PRIVATE, obs_of
 from polars_loo.sources import Block, DrawIndex, Loader, Source, Table
 from polars_loo.sources.base import check_draw_count
-from polars_loo.sources.tables.batches import as_numbers
 
-_Job = Callable[[], dict[str, list[Segment]]]
+type _Job = Callable[[], dict[str, list[Segment]]]
 # Each job in flight holds a batch, whatever the number of threads.
 JOBS_IN_FLIGHT = 3
 
 
-class Regrouper:
-    """Takes rows or blocks, then gives blocks of whole observations.
+@dataclass(eq=False, kw_only=True)
+class Regrouper(Source):
+    """Takes rows or blocks in any order, then is a source of whole observations.
 
     Variables may come from different sources. With `summing`, blocks of the same key add up.
     """
 
-    def __init__(self, label: str, *, summing: bool = False) -> None:
-        self._label, self._summing = label, summing
+    summing: bool = False
+    surely_whole: bool = True
+
+    def __post_init__(self) -> None:
         self._spill, self._obs, self._draws = SpillFile(), KeyEncoder(), KeyEncoder()
         self._segments: dict[tuple[int, str], list[Segment]] = {}
-        self._model: str | None = None
-        self._ordered = True
+        self._ordered, self._inlets = True, count()
+        self._last_keys: tuple[str, pl.DataFrame, Codes] | None = None
+        self._last_draws: tuple[DrawIndex, Codes] | None = None
+
+    @classmethod
+    def like(cls, source: Source, **changes: Any) -> Regrouper:
+        kept = ("label", "model", "key", "variables", "restricted")
+        return cls(**{name: getattr(source, name) for name in kept} | changes)
 
     def close(self) -> None:
         self._spill.close()
@@ -47,43 +59,40 @@ class Regrouper:
     def size(self) -> int:
         return self._obs.count * self._draws.count
 
-    def add_rows(self, table: Table, advance: Callable[[int], None]) -> None:
-        self._model, self._ordered = table.model, table.columns.draw is not None
-        self._run(table, self._row_jobs(table, advance))
+    def inlet(self) -> Inlet:
+        return Inlet(self, next(self._inlets))
 
-    def add_blocks(self, source: Source, blocks: Iterable[Block]) -> None:
-        """Replaces what was added from this source before, as when a pass starts again."""
-        self._run(source, self._block_jobs(blocks))
+    def _keep(self, inlet: int, made: dict[str, list[Segment]]) -> None:
+        for name, segments in made.items():
+            self._segments.setdefault((inlet, name), []).extend(segments)
 
-    def _run(self, source: Source, jobs: Iterator[_Job]) -> None:
-        self._segments = {key: kept for key, kept in self._segments.items() if key[0] != id(source)}
+    def fill(self, source: Source, advance: Callable[[int], None]) -> None:
+        jobs = (
+            self._row_jobs(source, advance)
+            if isinstance(source, Table)
+            else self._block_jobs(source, advance)
+        )
         for made in threaded_map(call, jobs, most=JOBS_IN_FLIGHT):
-            for name, segments in made.items():
-                self._segments.setdefault((id(source), name), []).extend(segments)
+            self._keep(0, made)
 
     def _row_jobs(self, table: Table, advance: Callable[[int], None]) -> Iterator[_Job]:
-        columns, counts = table.columns, np.zeros(0, np.int32)
-        previous, obs = None, counts
+        columns, counts, chains = table.columns, np.zeros(0, np.int32), KeyEncoder()
+        previous, obs, self._ordered = None, counts, columns.draw is not None
         for rows in _rebatched(table.batches(), self._batch_rows):
             keys = rows[list(columns.key)]
             if table.model is None:
                 keys = keys.with_columns(rows[str(columns.model)].alias(PRIVATE))
             if not _same_rows(keys, previous):  # A table that comes by draw repeats its keys.
                 previous, obs = keys, self._obs.encode(keys)
-            if columns.draw is None:
-                counts = np.pad(counts, (0, self._obs.count - len(counts)))
-                positions = np.empty_like(obs)
-                count_off(obs, counts, positions)
-                ids = pl.DataFrame({"draw": positions})
-            else:
-                ids = pl.DataFrame(
-                    {
-                        role: rows[name]
-                        for role, name in [("chain", columns.chain), ("draw", columns.draw)]
-                        if name
-                    }
-                )
-            draws = self._encode_draws(ids)
+            ids = {"chain": rows[columns.chain]} if columns.chain else {}
+            if columns.draw:
+                ids["draw"] = rows[columns.draw]
+            else:  # Number the rows of each observation, or of each of its chains.
+                runs = chains.encode(pl.DataFrame({"obs": obs, **ids})) if ids else obs
+                counts = np.pad(counts, (0, max(self._obs.count, chains.count) - len(counts)))
+                count_off(runs, counts, positions := np.empty_like(runs))
+                ids["draw"] = pl.Series(positions)
+            draws = self._encode_draws(pl.DataFrame(ids))
             values = {role: rows[name] for role, name in columns.values.items()}
             yield partial(self._spill_rows, obs, draws, values)
             advance(rows.height)
@@ -101,18 +110,23 @@ class Regrouper:
             for name, column in values.items()
         }
 
-    def _block_jobs(self, blocks: Iterable[Block]) -> Iterator[_Job]:
-        model, keys, ids = None, None, None
-        for block in blocks:
-            if block.keys.is_empty() or not len(block.draws):
-                continue
-            if block.keys is not keys or block.model != model:
-                model, keys = block.model, block.keys
-                obs = self._obs.encode(keys, model)
-            if block.draws is not ids:
-                ids, draws = block.draws, self._encode_draws(block.draws.ids)
-                self._ordered &= ids.ordered
-            yield partial(self._spill_block, obs, draws, block)
+    def _block_jobs(self, source: Source, advance: Callable[[int], None]) -> Iterator[_Job]:
+        for blocks in threaded_map(call, source.loaders(), most=JOBS_IN_FLIGHT):
+            for block in blocks:
+                if size := block.keys.height * len(block.draws):
+                    yield self._block_job(block)
+                    advance(size)
+
+    def _block_job(self, block: Block) -> _Job:
+        """Consecutive blocks mostly share their keys or their draws."""
+        keys, draws = self._last_keys, self._last_draws
+        if not keys or keys[0] != block.model or keys[1] is not block.keys:
+            keys = block.model, block.keys, self._obs.encode(block.keys, block.model)
+        if not draws or draws[0] is not block.draws:
+            draws = block.draws, self._encode_draws(block.draws.ids)
+            self._ordered &= block.draws.ordered
+        self._last_keys, self._last_draws = keys, draws
+        return partial(self._spill_block, keys[2], draws[1], block)
 
     def _spill_block(self, obs: Codes, draws: Codes, block: Block) -> dict[str, list[Segment]]:
         return {
@@ -122,7 +136,7 @@ class Regrouper:
 
     def _encode_draws(self, ids: pl.DataFrame) -> Codes:
         codes = self._draws.encode(ids)
-        check_draw_count(self._draws.count, self._label)
+        check_draw_count(self._draws.count, self.label)
         return codes
 
     def loaders(self) -> Iterator[Loader]:
@@ -154,7 +168,7 @@ class Regrouper:
             models = keys[PRIVATE].cast(pl.String)
             keys = keys[[name for name in keys.columns if name != PRIVATE]]
         else:
-            models = repeated("model", self._model, pl.String(), keys.height)
+            models = repeated("model", self.model, pl.String(), keys.height)
         present = self._check_counts(seen, models, keys, draws)
         if present.all() and models.n_unique() == 1:
             return [Block(models[0], keys, draws, values)]
@@ -186,7 +200,7 @@ class Regrouper:
         """Which draws each observation has; no draw twice, and the same for every variable."""
         (lead, present), *others = ((name, counts > 0) for name, counts in seen.items())
         for counts in seen.values():
-            if not self._summing and counts.max() > 1:
+            if not self.summing and counts.max() > 1:
                 row, draw = map(int, np.argwhere(counts > 1)[0])
                 raise repeated_draw(models[row], obs_of(keys)[row], draws.describe(draw))
         for name, other in others:
@@ -199,6 +213,30 @@ class Regrouper:
                     "the same draws and be labelled alike; arrays count from 0, Stan and R from 1."
                 )
         return present
+
+
+class Inlet(NamedTuple):
+    """A sink by which the blocks of one run reach a regrouper."""
+
+    regrouper: Regrouper
+    number: int
+
+    def add(self, _: Sample, block: Block) -> None:
+        if block.keys.height:
+            self.regrouper._keep(self.number, self.regrouper._block_job(block)())
+
+    def close(self) -> None:
+        segments = self.regrouper._segments
+        for key in [key for key in segments if key[0] == self.number]:
+            del segments[key]
+
+
+def regrouped(source: Source, name: str) -> Regrouper:
+    with ExitStack() as on_failure, progress(f"Regrouping {name}", source.size) as advance:
+        regrouper = on_failure.enter_context(closing(Regrouper.like(source)))
+        regrouper.fill(source, advance)
+        on_failure.pop_all()
+    return regrouper
 
 
 def _same_rows(a: pl.DataFrame, b: pl.DataFrame | None) -> bool:

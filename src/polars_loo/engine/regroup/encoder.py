@@ -3,11 +3,13 @@
 import numpy as np
 import polars as pl
 
-from polars_loo.frames import as_rows, is_plain_integer, repeated
+from polars_loo.frames import as_rows, is_plain_integer, own_copy, repeated
 from polars_loo.kernels.jit import Ints, readonly
 from polars_loo.kernels.layout import Codes, encode, mix_in
 from polars_loo.schema import PRIVATE
-from polars_loo.sources.tables.batches import own_copy
+
+_NULL = -0x61C8864680B583EB
+"""Stands in for a null, which must not be taken for a 0."""
 
 
 def _fingerprints(rows: pl.DataFrame) -> Ints:
@@ -17,7 +19,7 @@ def _fingerprints(rows: pl.DataFrame) -> Ints:
         if not is_plain_integer(column):
             column = column.hash()
         elif column.has_nulls():
-            column = column.fill_null(0)
+            column = column.cast(pl.Int64, wrap_numerical=True).fill_null(_NULL)
         start = 0
         for chunk in column.get_chunks():
             mix_in(words[start:], readonly(chunk.to_numpy()), number == 0)

@@ -2,16 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from polars_loo.errors import InputError
+from polars_loo.errors import InputError, read_errors
 from polars_loo.sources.arrays import open_npy
 from polars_loo.sources.base import Source
 from polars_loo.sources.columns import R_LABELS, without_chain
-from polars_loo.sources.paths import PathLike, expand, file_names, partitions
+from polars_loo.sources.files.coda import coda_index_of, open_coda
+from polars_loo.sources.files.r import open_r
+from polars_loo.sources.paths import PathLike, expand, file_names, label_of, root_of, stamps
+from polars_loo.sources.paths import partitions as partitions
 from polars_loo.sources.request import FILE, Request
 from polars_loo.sources.stan.settings import is_stan
-from polars_loo.sources.tables.batches import read_errors
 from polars_loo.sources.tables.columnar import open_columnar
 from polars_loo.sources.tables.layouts import wide_selection
 from polars_loo.sources.tables.oversized import IPC, PARQUET
@@ -27,9 +30,9 @@ _BY_FIRST_BYTES: dict[bytes, Reader] = {
     HDF5: open_store,
     ZIP: open_store,
 }
-_FROM_R = "In R, save the draws with write.csv or arrow::write_parquet."
+_OF_R = (".rds", ".rda", ".rdata")
 _UNREAD = {
-    **dict.fromkeys([".rds", ".rda", ".rdata", ".qs"], f"a file of R objects. {_FROM_R}"),
+    ".qs": "a file of the qs package. In R, save the draws with saveRDS.",
     **dict.fromkeys([".xlsx", ".xls", ".ods"], "a spreadsheet. Save it as a UTF-8 CSV file."),
     **dict.fromkeys(
         [".pkl", ".pickle", ".npz"], "a bundle of objects. Load it and pass the draws."
@@ -39,18 +42,31 @@ _BINARY = {".parquet": "Parquet", ".arrow": "Arrow IPC", ".nc": "netCDF-4", ".np
 
 
 def open_files(given: PathLike | Sequence[PathLike], request: Request) -> list[Source]:
-    files = expand(given)
+    files, request = expand(given), replace(request, root=root_of(given))
     column = request.options.get("model") or "model"
     if column is FILE and request.name is None:
         names: list[str | None] = list(file_names(files))
     elif request.name is None:
-        names = [partitions(path).get(column) for path in files]
+        names = [request.partitions(path).get(column) for path in files]
     else:
         names = [request.name] * len(files)
     models: dict[str | None, list[Path]] = {}
     for name, path in zip(names, files, strict=True):
         models.setdefault(name, []).append(path)
-    return [_reader(paths)(paths, replace(request, name=name)) for name, paths in models.items()]
+    return [_open(paths, replace(request, name=name)) for name, paths in models.items()]
+
+
+def _open(files: Sequence[Path], request: Request) -> Source:
+    before = stamps(files) if request.lazy else None
+    source = _reader(files)(files, request)
+    if before:
+        source.reopened = partial(_if_changed, [file.absolute() for file in files], request, before)
+    return source
+
+
+def _if_changed(files: Sequence[Path], request: Request, before: object) -> Source | None:
+    with read_errors(label_of(files)):
+        return None if stamps(files) == before else _reader(files)(files, request)
 
 
 def open_text(files: Sequence[Path], request: Request) -> Source:
@@ -106,6 +122,10 @@ def reader_of(path: Path) -> Reader:
         raise InputError(f"{label} is empty. Check the path, or write it again.")
     if suffix in _UNREAD:
         raise InputError(f"{label} is {_UNREAD[suffix]}")
+    if suffix in _OF_R:
+        return open_r
+    if coda_index_of(path):
+        return open_coda
     for signature, reader in _BY_FIRST_BYTES.items():
         if start.startswith(signature):
             return reader

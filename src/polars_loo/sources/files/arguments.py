@@ -11,6 +11,7 @@ from pathlib import Path
 
 from polars_loo.errors import InputError, join_names
 from polars_loo.sources import DrawsLike
+from polars_loo.sources.files.coda import coda_index_of
 from polars_loo.sources.files.contents import Contents
 from polars_loo.sources.paths import expand, file_names, stem_of
 from polars_loo.sources.request import FILE, ReadOptions, Request
@@ -83,6 +84,7 @@ def _joined(items: list[_Item], *, by_file: bool) -> list[_Item]:
             for earlier in joined
             if (item.name is not None and item.name == earlier.name)
             or item.models & earlier.models
+            or (item.name is earlier.name is None and _same_coda(item, earlier))
             or (item in loose and earlier in loose and _same_run(earlier, item, loose))
         ]
         for later in [*partners[1:], item] if partners else ():
@@ -91,6 +93,11 @@ def _joined(items: list[_Item], *, by_file: bool) -> list[_Item]:
             [] if partners else [item]
         )
     return joined
+
+
+def _same_coda(a: _Item, b: _Item) -> bool:
+    index = coda_index_of(a.paths[0])
+    return index is not None and index == coda_index_of(b.paths[0])
 
 
 def _is_chain(item: _Item) -> bool:

@@ -5,16 +5,18 @@ from pathlib import Path
 
 import polars as pl
 
+from polars_loo.errors import read_errors
 from polars_loo.schema import col
 from polars_loo.sources.columns import label_columns
 from polars_loo.sources.files import open_text, reader_of
 from polars_loo.sources.paths import partitions
 from polars_loo.sources.request import Request
 from polars_loo.sources.stan.settings import Chain, is_stan
-from polars_loo.sources.tables.batches import read_errors
 from polars_loo.sources.tables.columnar import open_columnar
 from polars_loo.sources.tables.oversized import scan_file
+from polars_loo.sources.text.cells import tidy
 from polars_loo.sources.text.header import CsvHeader, read_header
+from polars_loo.sources.text.records import read_records
 
 
 class Contents:
@@ -37,7 +39,7 @@ class Contents:
         return self._read(role, first_only=True)
 
     def _read(self, role: str, *, first_only: bool) -> frozenset[str]:
-        if value := partitions(self.path).get(self._request.options.get(role) or role):
+        if value := partitions(self.path, None).get(self._request.options.get(role) or role):
             return frozenset([value])
         with read_errors(self._label):
             if self._head:
@@ -57,15 +59,13 @@ class Contents:
         return label_columns(columns, self._request, self._label).get(role)
 
     def _in_text(self, head: CsvHeader, role: str, *, first_only: bool) -> frozenset[str]:
-        from polars_loo.sources.text.cell_frames import CellFrames
-
         if (name := self._column(head.names, role)) is None:
             return frozenset()
         position = head.names.index(name)
         if first_only:
             return frozenset(cell.strip() for cell in head.first_row[position : position + 1])
-        if len(head.names) > 100:  # Too wide for Polars to be quick.
+        if len(head.names) > 100:  # Too wide for a column at a time to be quick.
             rows = filter(head.is_row, head.body())
             return frozenset(head.cells(line)[position].strip() for line in rows)
-        pieces = CellFrames(head).map(lambda piece: piece.select(col(name).unique()).collect())
-        return frozenset(cell for found in pieces for cell in found.to_series().drop_nulls())
+        found = (tidy(batch[str(position)].unique()) for batch in read_records(head))
+        return frozenset(cell for cells in found for cell in cells.drop_nulls())

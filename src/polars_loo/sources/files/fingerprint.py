@@ -4,34 +4,29 @@ import hashlib
 import json
 import os
 from collections.abc import Mapping
-from pathlib import Path
+from importlib.metadata import version
 from typing import Any
 
+import numpy as np
 import polars as pl
 
-from polars_loo.keys import as_frame
-from polars_loo.sources.paths import expand
+from polars_loo.frames import as_frame
+from polars_loo.sources.paths import expand, stamps
 
 
 def fingerprint(source: Any, options: Mapping[str, Any]) -> str | None:
-    """Changes when a file's name, size or time does, or an option. None unless given paths."""
+    """Changes when a file's name, size or time does, or an option. None unless given paths.
+
+    What follows ` from ` depends on the paths alone.
+    """
     members = source if isinstance(source, list | tuple) and source else [source]
     if not all(isinstance(member, str | os.PathLike) for member in members):
         return None
-    files = [
-        file
-        for path in expand(source)
-        for file in (sorted(path.rglob("*")) if path.is_dir() else [path])
-    ]
     chosen = {name: _described(name, options[name]) for name in options if name != "executor"}
-    facts = json.dumps([list(map(_stamp, files)), chosen], sort_keys=True)
-    return hashlib.sha256(facts.encode()).hexdigest()
-
-
-def _stamp(file: Path) -> tuple[str, int, int, int]:
-    # The change time also moves when a file is swapped for one with the old modification time.
-    status = file.stat()
-    return str(file.absolute()), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    # A later version may notice what an earlier one let pass.
+    facts = json.dumps([stamps(expand(source)), chosen, version("polars-loo")], sort_keys=True)
+    named = json.dumps([os.path.abspath(os.path.expanduser(member)) for member in members])
+    return " from ".join(hashlib.sha256(text.encode()).hexdigest() for text in (facts, named))
 
 
 def _described(name: str, value: Any) -> str:
@@ -41,4 +36,6 @@ def _described(name: str, value: Any) -> str:
         table = as_frame(value).lazy().collect()
         rows = table.hash_rows().sort().to_numpy()
         return repr(table.schema) + hashlib.sha256(rows.tobytes()).hexdigest()
+    if isinstance(value, np.ndarray | pl.Series):  # Their text leaves out the middle.
+        return repr(value.tolist() if isinstance(value, np.ndarray) else value.to_list())
     return repr(value)

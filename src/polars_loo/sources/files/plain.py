@@ -4,38 +4,27 @@ from pathlib import Path
 
 import polars as pl
 
-from polars_loo.errors import InputError
+from polars_loo.errors import InputError, read_errors
 from polars_loo.sources.columns import find_column
-from polars_loo.sources.tables.batches import read_errors
-from polars_loo.sources.tables.oversized import IPC, PARQUET, is_parquet
+from polars_loo.sources.tables.oversized import IPC, PARQUET, is_parquet, scan_file
 from polars_loo.sources.text.cells import is_missing
 from polars_loo.sources.text.dialect import is_number
 from polars_loo.sources.text.header import CsvHeader, read_header
-from polars_loo.sources.text.short_rows import check_last_line, check_short_rows
+from polars_loo.sources.text.typed import ParsedFile, Roles, types_of
 
 
 def read_table(path: Path) -> pl.DataFrame:
     """A Parquet, Arrow or CSV file."""
-    with read_errors(label := repr(str(path))), path.open("rb") as file:
-        start = file.peek(len(IPC))
-        if start.startswith((PARQUET, IPC)):
-            return (pl.read_parquet if start.startswith(PARQUET) else pl.read_ipc)(file)
-        table = _checked_text(read_header(path))
+    with read_errors(label := repr(str(path))):
+        with path.open("rb") as file:
+            is_columnar = file.read(len(IPC)).startswith((PARQUET, IPC))
+        if is_columnar:
+            return scan_file(path).collect()
+        parsed = ParsedFile(head := read_header(path), Roles(), {})
+        table = parsed.as_part(types_of([parsed], Roles())).frame.lazy().collect()
+    _check_first_row(head, table)
     spelt = {find_column(table.columns, [name], label): name for name in ("obs", "y")}
     return table.rename({found: name for found, name in spelt.items() if found})
-
-
-def _checked_text(head: CsvHeader) -> pl.DataFrame:
-    from polars_loo.sources.text.long import read_text
-
-    table = read_text(head)
-    own = [name for name in table.columns if name in head.names]
-    # Counting fields is slow, and a short row always leaves the last column empty.
-    if own and table[own[-1]].has_nulls():
-        check_short_rows(head)
-    check_last_line(head)
-    _check_first_row(head, table)
-    return table
 
 
 def _check_first_row(head: CsvHeader, table: pl.DataFrame) -> None:
@@ -58,5 +47,5 @@ def holds_scores(path: Path) -> bool:
         return (
             path.is_file()
             and is_parquet(path)
-            and "elpd" in pl.scan_parquet(path, glob=False).collect_schema()
+            and {"obs", "elpd"} <= set(scan_file(path).collect_schema())
         )

@@ -1,20 +1,23 @@
 """Stan CSV files: one per chain, with warm-up left out and completeness checked."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from polars_loo.errors import InputError, counted
-from polars_loo.sources.base import Block, BlockSource, DrawIndex, Loader, Source, check_draw_count
+from polars_loo.sources.base import Block, DrawIndex, Loader, Source, check_draw_count
 from polars_loo.sources.paths import label_of
 from polars_loo.sources.request import Request
+from polars_loo.sources.sampler import stat_columns
 from polars_loo.sources.stan.settings import Chain, Difference
 from polars_loo.sources.tables.variables import Selection, no_variable, select_columns, variables_of
 from polars_loo.sources.tables.wide import wide_fields
+from polars_loo.sources.text.cells import few_columns
 from polars_loo.sources.text.header import CsvHeader, Line, batched
 from polars_loo.sources.text.wide import ADAPTED, warm_up_above
 from polars_loo.sources.text.wide_rows import RowParser
@@ -35,26 +38,49 @@ class _File(NamedTuple):
 
 
 @dataclass(eq=False, kw_only=True)
-class Run(BlockSource):
+class Run(Source):
     model: str
     files: Sequence[_File]
     selection: Selection
     keep_truncated: bool
     by_observation: bool = False
+    _starts: Mapping[Chain, list[Line]] = field(default_factory=dict)
+    """Those of the lines that were read last, which spares `draw_stats` a pass of its own."""
 
     def size(self) -> int | None:
         return sum(file.n_draws or 0 for file in self.files) * self.selection.keys.height or None
 
+    def draw_stats(self) -> pl.DataFrame:
+        """They stand first in each line, so only that much of it is parsed."""
+        found = []
+        for file in self.files:
+            fit = file.chain.fit if file.chain.method == "generate_quantities" else None
+            own = _File(fit, file.number, *_extent(fit)) if fit else file
+            head = own.chain.head
+            stats = {s: head.names.index(name) for s, name in stat_columns(head.names[:20]).items()}
+            if stats:
+                starts = self._starts.get(own.chain) or list(
+                    map(_start, _draws(own, keep_truncated=True))
+                )
+                labels = {
+                    "chain": pl.lit(file.number, pl.Int64),
+                    "draw": pl.int_range(1, pl.len() + 1),
+                }
+                found.append(few_columns(head, starts, stats).with_columns(**labels))
+        return pl.concat(found, how="diagonal_relaxed") if found else pl.DataFrame()
+
     def loaders(self) -> Iterator[Loader]:
-        ends = []
+        ends, starts = [], {file.chain: list[Line]() for file in self.files}
         for file in self.files:
             head, count, last = file.chain.head, 0, 0
             parser = RowParser(head, self.selection)
             for lines in batched(_draws(file, keep_truncated=self.keep_truncated)):
                 yield partial(self._load, parser, lines, file.number, count + 1)
+                starts[file.chain] += map(_start, lines)
                 count, last = count + len(lines), lines[-1].number
                 check_draw_count(count, self.label)
             ends.append((count, head.at(last)))
+        self._starts = starts
         (fewest, place), (most, _) = min(ends), max(ends)
         if fewest < most and not self.keep_truncated:
             raise InputError(
@@ -66,6 +92,10 @@ class Run(BlockSource):
         values, _ = parser.parse(lines)
         draws = DrawIndex.grid([chain], np.arange(first, first + len(lines)))
         return [Block(self.model, self.selection.keys, draws, {k: v.T for k, v in values.items()})]
+
+
+def _start(line: Line) -> Line:
+    return line._replace(text=line.text[:512])
 
 
 def _draws(file: _File, *, keep_truncated: bool) -> Iterator[Line]:
@@ -175,7 +205,10 @@ def _different_runs(first: Chain, other: Chain, difference: Difference) -> Input
 
 
 def open_run(heads: Sequence[CsvHeader], request: Request) -> Source:
-    chains, label = [Chain(head) for head in heads], label_of([head.path for head in heads])
+    chains, label = (
+        [Chain(head, request.fits.get(head.path)) for head in heads],
+        label_of([head.path for head in heads]),
+    )
     numbers, first = _chain_numbers(chains), chains[0].head
     # A Stan program may have variables of its own called `chain`, `draw` or `model`.
     selection = select_columns(first.names, request, label, labelled=False)
@@ -188,4 +221,4 @@ def open_run(heads: Sequence[CsvHeader], request: Request) -> Source:
         selection=selection,
         keep_truncated=request.keep_truncated,
         **wide_fields(selection, request, label),
-    )
+    ).replace(sampler=chains[0].sampler)

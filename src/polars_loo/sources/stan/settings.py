@@ -7,6 +7,7 @@ from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
 from polars_loo.errors import InputError, shown
+from polars_loo.sources.sampler import Sampler
 from polars_loo.sources.text.dialect import count_filled
 from polars_loo.sources.text.header import CsvHeader, read_header
 
@@ -60,8 +61,8 @@ def _settings(head: CsvHeader) -> dict[str, Setting]:
 class Chain:
     """One file of a run."""
 
-    def __init__(self, head: CsvHeader) -> None:
-        found = _settings(head)
+    def __init__(self, head: CsvHeader, fit_file: Path | None = None) -> None:
+        self._fit_file, found = fit_file, _settings(head)
         self.settings = {name: setting.value for name, setting in found.items()}
         self.lines = {name: setting.line for name, setting in found.items()}
         self.head = replace(head, names=[""] * self._n_unnamed(head) + head.names)
@@ -87,7 +88,20 @@ class Chain:
 
     @property
     def method(self) -> str:
-        return self.settings.get("method", "sample").lower()
+        # RStan's vb() names only its algorithm.
+        by_vb = self.settings.get("algorithm", "").lower() in ("meanfield", "fullrank")
+        return self.settings.get("method", "variational" if by_vb else "sample").lower()
+
+    @property
+    def sampler(self) -> Sampler:
+        if self.method == "generate_quantities" and self.fit:
+            return self.fit.sampler
+        if self.method != "pathfinder":
+            return Sampler(
+                {"variational": "ADVI", "laplace": "the Laplace method"}.get(self.method)
+            )
+        steps = (self.count(name, default=1) for name in ("psis_resample", "calculate_lp"))
+        return Sampler("Pathfinder", self.count("num_paths", default=4) != 1 and all(steps))
 
     @property
     def id(self) -> int | None:
@@ -141,7 +155,8 @@ class Chain:
             names += [name.with_stem(f"{name.stem}_{self.id}") for name in names if name.stem]
         folder = self.head.path.parent
         places = [place for name in names for place in (folder / name, folder / name.name, name)]
-        return [Path(f"{place}{suffix}") for place in places for suffix in ("", ".gz")]
+        found = [Path(f"{place}{suffix}") for place in places for suffix in ("", ".gz")]
+        return [self._fit_file, *found] if self._fit_file else found
 
     def difference(self, other: Chain) -> Difference | None:
         header = other.head.header.number

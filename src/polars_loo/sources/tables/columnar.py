@@ -1,35 +1,36 @@
 """Parquet and Arrow IPC files."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import polars as pl
 
+from polars_loo.errors import read_errors
 from polars_loo.schema import common_key_type
 from polars_loo.sources.base import Source
 from polars_loo.sources.columns import check_same_columns
-from polars_loo.sources.paths import label_of, partitions
+from polars_loo.sources.paths import label_of
 from polars_loo.sources.request import Request
-from polars_loo.sources.tables.batches import read_errors
 from polars_loo.sources.tables.layouts import open_table
 from polars_loo.sources.tables.long import Part
 from polars_loo.sources.tables.oversized import reader_for, scan_file
 
 
 def open_columnar(files: Sequence[Path], request: Request) -> Source:
-    parts = [_part(path) for path in files]
+    folders = [request.partitions(path) for path in files]
+    parts = [_part(path, own) for path, own in zip(files, folders, strict=True)]
     schema = _common_schema(parts)
-    return open_table(parts, schema, request, label_of(files))
+    return open_table(parts, schema, request, label_of(files), folders=folders[0])
 
 
-def _part(path: Path) -> Part:
+def _part(path: Path, folders: Mapping[str, str]) -> Part:
     label = repr(str(path))
     with read_errors(label):
         frame = scan_file(path)
         schema = frame.collect_schema()
     constants = [
         pl.lit(int(value) if name != "model" and _is_number(value) else value).alias(name)
-        for name, value in partitions(path).items()
+        for name, value in folders.items()
         if name not in schema
     ]
     read = reader_for(path, constants)

@@ -1,17 +1,17 @@
 """Tables in memory, lazy frames and Arrow streams, and which layout a table has."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
 import polars as pl
 
-from polars_loo.errors import InputError, join_names
+from polars_loo.errors import InputError, join_names, read_errors
 from polars_loo.runtime.spill import CachedStream
 from polars_loo.sources.base import Source
 from polars_loo.sources.columns import DRAW_LABELS, R_LABELS, resolve_columns, without_chain
 from polars_loo.sources.request import Request
-from polars_loo.sources.tables.batches import read_errors
+from polars_loo.sources.sampler import sampler_of
 from polars_loo.sources.tables.lists import Lists, chains_in
 from polars_loo.sources.tables.long import Part, Table
 from polars_loo.sources.tables.oversized import reader_for_scan
@@ -65,12 +65,17 @@ def _blank_chain(parts: list[Part], schema: pl.Schema) -> bool:
 
 
 def open_table(
-    parts: list[Part], schema: pl.Schema, request: Request, label: str, unread: _Batches = None
+    parts: list[Part],
+    schema: pl.Schema,
+    request: Request,
+    label: str,
+    unread: _Batches = None,
+    folders: Collection[str] = (),
 ) -> Source:
-    """A table in any layout."""
+    """A table in any layout. Its columns that come from `folders` are labels, never values."""
     if _blank_chain(parts, schema):
         request = without_chain(request)
-    text = [name for name, kind in schema.items() if isinstance(kind, _TEXT)]
+    text = [n for n, kind in schema.items() if isinstance(kind, _TEXT) or n in folders]
     if is_packed(schema):
         request = replace(request, options={**request.options, "chain": DRAW_LABELS})
     elif selection := wide_selection(schema.names(), text, request, label):
@@ -112,6 +117,7 @@ def _open_long(
         "variables": tuple(columns.values),
         "extras": pl.Schema({role: schema[name] for role, name in columns.extras.items()}),
     }
+    shared["sampler"] = sampler_of(list(columns.extras.values()))
     stream = None if unread is None else CachedStream(unread, label, lasting=request.lazy)
     table = Table(parts=parts, columns=columns, schema=schema, stream=stream, **shared)
     if not nested:

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from polars_loo.config import settings
 from polars_loo.errors import InputError, shown
+from polars_loo.frames import own_copy
 from polars_loo.schema import obs_of
-from polars_loo.sources.base import Block, BlockSource, DrawIndex, Loader, Source, check_draw_count
+from polars_loo.sources.base import Block, DrawIndex, Loader, Source, check_draw_count
 from polars_loo.sources.request import split_into_chains
-from polars_loo.sources.tables.batches import own_copy
 from polars_loo.sources.tables.long import Table
 
 
@@ -50,7 +50,7 @@ def chains_in(dtype: pl.DataType, n_chains: int | None) -> int | None:
 
 
 @dataclass(eq=False, kw_only=True)
-class Lists(BlockSource):
+class Lists(Source):
     """A row holds all draws of an observation, or those of one chain."""
 
     table: Table
@@ -94,6 +94,9 @@ class Lists(BlockSource):
 
     def lookup(self, columns: Sequence[str]) -> pl.DataFrame:
         return self.table.lookup(columns)
+
+    def draw_stats(self) -> pl.DataFrame:
+        return self.table.draw_stats()
 
     def restrict(self, predicate: pl.Expr) -> Source:
         return self.replace(table=self.table.restrict(predicate), restricted=True)

@@ -9,12 +9,15 @@ from typing import Any, NamedTuple
 import polars as pl
 from numpy.typing import NDArray
 
-from polars_loo.errors import InputError, join_names
+from polars_loo.errors import InputError, join_names, read_errors
+from polars_loo.runtime.lazy import origin_of
 from polars_loo.runtime.spill import CachedStream
 from polars_loo.schema import PRIVATE, as_obs, changes, col
-from polars_loo.sources.base import Source, share_count
-from polars_loo.sources.columns import Columns
-from polars_loo.sources.tables.batches import in_memory, is_plain_scan, read_batches, read_errors
+from polars_loo.sources.base import Loader, Source, share_count
+from polars_loo.sources.columns import ColumnRoles, not_understood
+from polars_loo.sources.doubts import check_key_is_no_parameter, check_not_pooled
+from polars_loo.sources.sampler import stat_columns
+from polars_loo.sources.tables.batches import read_batches
 
 
 class Part(NamedTuple):
@@ -31,13 +34,20 @@ class Table(Source):
     """Rows in any order. The engine finds the rectangles in them."""
 
     parts: list[Part]
-    columns: Columns
+    columns: ColumnRoles
     schema: pl.Schema
     stream: CachedStream | None = None
     """Where the rows come from instead of `parts`, if they can be read only once."""
+    local: object = None
+    """What owns the temporary storage that the parts lie in. No other process can reach that."""
 
     def _parts(self) -> list[Part]:
         return [Part(frame) for frame in self.stream.frames()] if self.stream else self.parts
+
+    def loaders(self) -> Iterator[Loader]:
+        from polars_loo.sources.tables.runs import run_loaders
+
+        return run_loaders(self)
 
     def close(self) -> None:
         if self.stream:
@@ -46,6 +56,7 @@ class Table(Source):
     def batches(self) -> Iterator[pl.DataFrame]:
         """The needed columns, checked for nulls in all but the values."""
         self._check_files_differ()
+        self._check_not_pooled()
         needed, models = self.columns.needed, set[str]()
         for part in self._parts():
             owner, row = part.path or self.label, 0
@@ -57,6 +68,8 @@ class Table(Source):
             with read_errors(owner) if part.path else nullcontext():
                 for batch in part.read(needed) if part.read else read_batches(frame):
                     if batch.height:
+                        if not row and self.columns.values.keys() == {"log_lik"}:
+                            self._check_pointwise(batch, owner)
                         yield self._checked(batch, owner, row, models)
                     row += batch.height
 
@@ -88,6 +101,51 @@ class Table(Source):
                     "name."
                 )
         return batch
+
+    def _check_pointwise(self, batch: pl.DataFrame, owner: str) -> None:
+        roles = self.columns
+        if len(roles.key) == 1 and not self.schema[roles.values["log_lik"]].is_nested():
+            draws = [name for name in (roles.model, roles.chain, roles.draw) if name and roles.draw]
+            check_key_is_no_parameter(batch.head(2**16), roles.key[0], draws, owner)
+
+    def _check_not_pooled(self) -> None:
+        roles = self.columns
+        if self.schema[next(iter(roles.values.values()))].is_nested():
+            return  # A row is all draws of an observation, so a repeated key shows.
+        if unknown := not_understood(dict.fromkeys(roles.extras.values())):
+            labels, others = self._first_observation(unknown)
+            check_not_pooled(labels, others, self.label, long=True)
+
+    def draw_stats(self) -> pl.DataFrame:
+        if not (stats := stat_columns(list(self.columns.extras.values()))):
+            return pl.DataFrame()
+        labels, found = self._first_observation(list(stats.values()))
+        found = found.rename({name: stat for stat, name in stats.items()})
+        if nested := [name for name, dtype in found.schema.items() if dtype.is_nested()]:
+            return pl.concat([labels, found], how="horizontal").explode(nested)
+        return pl.concat([labels, found], how="horizontal")
+
+    def _first_observation(self, columns: list[str]) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """The labels and some other columns of the rows with the table's first key."""
+        roles, key = self.columns, [col(name) for name in self.columns.key]
+        named = {"model": roles.model, "chain": roles.chain, "draw": roles.draw}
+        labels = {role: name for role, name in named.items() if name}
+        wanted = list(dict.fromkeys([*roles.key, *labels.values(), *columns]))
+        found, first = [pl.DataFrame(schema={name: self.schema[name] for name in wanted})], None
+        for part in self._parts():
+            with read_errors(part.path) if part.path else nullcontext():
+                for rows in (
+                    part.read(wanted) if part.read else [part.frame.lazy().select(map(col, wanted))]
+                ):
+                    if first is None or first.is_empty():
+                        first = rows.lazy().select(key).head(1).collect()
+                    same = (
+                        k.eq_missing(pl.lit(own).first()) for k, own in zip(key, first, strict=True)
+                    )
+                    found.append(rows.lazy().filter(*same).collect())
+        rows = pl.concat(found, how="vertical_relaxed")
+        own = pl.DataFrame([rows[name].alias(role) for role, name in labels.items()])
+        return own.cast({"model": pl.String} if roles.model else {}), rows[columns]
 
     def _check_files_differ(self) -> None:
         """With no draw column to clash, the files of two models would pass for one longer fit."""
@@ -149,9 +207,7 @@ class Table(Source):
         return rows
 
     def size(self) -> int | None:
-        if not self.parts or not all(
-            isinstance(f, pl.DataFrame) or is_plain_scan(f) for f, *_ in self.parts
-        ):
+        if not self.parts or not all(origin_of(f).is_cheap for f, *_ in self.parts):
             return None
         return sum(part.frame.lazy().select(pl.len()).collect().item() for part in self.parts)
 
@@ -169,22 +225,48 @@ class Table(Source):
             for name, expr in made.items()
             if not expr.meta.undo_aliases().meta.eq(pl.col(name))
         ]
+        by_key = set(predicate.meta.root_names()) - {"model"}
+        if by_key and not self._sizes_agree():
+            return self  # An observation lacks draws, which shows only beside the others.
         return self._where(predicate, derived).replace(restricted=True)
+
+    def _sizes_agree(self) -> bool:
+        """Whether all observations of a model have equally many draws."""
+        roles, value = self.columns, next(iter(self.columns.values.values()))
+        model = [roles.model] if roles.model else []
+        by, listed = (
+            list(dict.fromkeys([*model, *roles.key])),
+            isinstance(self.schema[value], pl.List),
+        )
+        size = (col(value).list.len().sum() if listed else pl.len()).cast(pl.Int64).alias(PRIVATE)
+        counts = []
+        for part in self.parts:
+            with read_errors(part.path) if part.path else nullcontext():
+                batches = part.read([*by, value] if listed else by) if part.read else [part.frame]
+                counts += [
+                    rows.lazy().group_by(map(col, by)).agg(size).collect() for rows in batches
+                ]
+        sizes = (
+            pl.concat(counts, how="vertical_relaxed").group_by(map(col, by)).agg(pl.sum(PRIVATE))
+        )
+        return sizes[*model, PRIVATE].n_unique() <= (sizes[model].n_unique() if model else 1)
 
     def _where(self, predicate: pl.Expr, derived: Sequence[pl.Expr] = ()) -> Table:
         keep = partial(_filtered, derived=derived, predicate=predicate)
-        return self.replace(parts=[_narrowed(part, keep) for part in self.parts])
+        return self.replace(
+            parts=[narrowed(part, keep, [*self.columns.labels, *self.key]) for part in self.parts]
+        )
 
     def holds(self, values: NDArray[Any]) -> bool:
         # Polars' own memory is read-only; what was joined, regrouped or filled in is not.
         return (
             not (values.flags.writeable or self.stream)
             and all(self.schema[name].is_float() for name in self.columns.values.values())
-            and all(not part.path and in_memory(part.frame) for part in self.parts)
+            and all(not part.path and origin_of(part.frame).in_memory for part in self.parts)
         )
 
     def can_travel(self) -> bool:
-        return self.stream is None
+        return self.stream is None and self.local is None
 
     def split(self) -> list[Source]:
         self._check_files_differ()
@@ -223,8 +305,11 @@ def _unique(rows: pl.DataFrame | pl.LazyFrame) -> pl.DataFrame:
 
 
 def _between(ascending: pl.Series, start: int, length: int) -> pl.Expr:
+    """Times go by their numbers, since Python's own would drop the nanoseconds."""
     some = ascending.slice(start, length)
-    return col(some.name).is_between(pl.lit(some[0], some.dtype), pl.lit(some[-1], some.dtype))
+    ends = some.to_physical() if some.dtype.is_temporal() else some
+    low, high = (pl.lit(end, ends.dtype).cast(some.dtype) for end in (ends[0], ends[-1]))
+    return col(some.name).is_between(low, high)
 
 
 def _filtered(
@@ -233,14 +318,16 @@ def _filtered(
     return (frame.with_columns(derived) if derived else frame).filter(predicate)
 
 
-def _narrowed(part: Part, keep: Callable[..., Any]) -> Part:
-    read = partial(_read_narrowed, part.read, keep) if part.read else None
+def narrowed(part: Part, keep: Callable[..., Any], needed: Sequence[str]) -> Part:
+    """The rows that `keep` leaves, which it tells by the `needed` columns."""
+    read = partial(_read_narrowed, part.read, keep, needed) if part.read else None
     return Part(keep(part.frame), part.path, read)
 
 
 def _read_narrowed(
     read: Callable[[list[str]], Iterator[pl.DataFrame]],
     keep: Callable[..., pl.DataFrame],
+    needed: Sequence[str],
     columns: list[str],
 ) -> Iterator[pl.DataFrame]:
-    return (keep(batch)[columns] for batch in read(columns))
+    return (keep(batch)[columns] for batch in read(list(dict.fromkeys([*columns, *needed]))))

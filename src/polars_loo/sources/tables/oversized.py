@@ -4,8 +4,9 @@ Polars decodes these whole, and writes them by the number of rows. With a list o
 row, one can hold gigabytes.
 """
 
-import re
+import json
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,12 +14,10 @@ from typing import Any
 import polars as pl
 
 from polars_loo.config import settings
+from polars_loo.runtime.lazy import origin_of
 
 PARQUET, IPC = b"PAR1", b"ARROW1"
 Reader = Callable[[list[str]], Iterator[pl.DataFrame]]
-_BARE_SCAN = re.compile(
-    r"(?:Parquet|Ipc) SCAN \[(.*)\]\nPROJECT \*/\d+ COLUMNS(?:\nESTIMATED ROWS: \d+)?\s*"
-)
 
 
 def is_parquet(path: Path) -> bool:
@@ -29,7 +28,27 @@ def is_parquet(path: Path) -> bool:
 def scan_file(path: Path) -> pl.LazyFrame:
     """A Parquet or IPC file, whatever its name."""
     scan = pl.scan_parquet if is_parquet(path) else pl.scan_ipc
-    return scan(path.absolute(), glob=False, hive_partitioning=False)
+    frame = scan(path.absolute(), glob=False, hive_partitioning=False)
+    return frame.with_columns(index) if (index := _range_index(path)) else frame
+
+
+def _range_index(path: Path, first_row: int = 0) -> list[pl.Expr]:
+    """pandas saves an index that counts evenly as a note, and not as a column."""
+    if is_parquet(path):
+        with path.open("rb") as file:
+            notes = pl.read_parquet_metadata(file).get("pandas")
+    else:
+        import pyarrow as pa
+
+        notes = None
+        with suppress(pa.ArrowException), pa.memory_map(str(path)) as mapped:
+            notes = (pa.ipc.open_file(mapped).schema.metadata or {}).get(b"pandas")
+    row = pl.int_range(pl.len(), dtype=pl.Int64) + first_row
+    return [
+        (index["start"] + index["step"] * row).alias(str(index["name"]))
+        for index in (json.loads(notes).get("index_columns", []) if notes else [])
+        if isinstance(index, dict) and index.get("name") is not None
+    ]
 
 
 def reader_for(path: Path, constants: Sequence[pl.Expr] = ()) -> Reader | None:
@@ -57,9 +76,7 @@ def reader_for(path: Path, constants: Sequence[pl.Expr] = ()) -> Reader | None:
 
 def reader_for_scan(frame: pl.DataFrame | pl.LazyFrame, schema: pl.Schema) -> Reader | None:
     """The same for a lazy frame that is nothing but a scan of one local file."""
-    if isinstance(frame, pl.DataFrame) or not (match := _BARE_SCAN.fullmatch(frame.explain())):
-        return None
-    if not (path := Path(match[1])).is_file():
+    if not ((name := origin_of(frame).bare_file) and (path := Path(name)).is_file()):
         return None
     reader = reader_for(path)
     return reader if reader and scan_file(path).collect_schema() == schema else None
@@ -78,8 +95,12 @@ def _read(
     import pyarrow as pa
 
     try:
+        row, indexed = 0, bool(_range_index(path))
         for batch in batches(path, columns):
-            yield pl.DataFrame(batch).with_columns(constants)[columns]
+            added = [*constants, *(_range_index(path, row) if indexed else [])]
+            rows = pl.DataFrame(batch) if batch.num_columns else pl.DataFrame(height=batch.num_rows)
+            yield rows.with_columns(added)[columns]
+            row += batch.num_rows
     except pa.ArrowException as error:
         raise OSError(error) from error
 

@@ -36,7 +36,7 @@ class _Run:
         return True
 
 
-def describe(draws: DrawIndex) -> str:
+def describe_draws(draws: DrawIndex) -> str:
     """JSON text: `[chain, first draw, step, count]` for each run of draws; null if unordered."""
     if not draws.ordered:
         return "null"

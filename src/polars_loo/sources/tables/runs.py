@@ -6,20 +6,29 @@ Nothing is sorted or hashed. Each worker checks its own rows against the first o
 from collections.abc import Iterator
 from functools import lru_cache, partial
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from polars_loo.config import settings
-from polars_loo.engine.checks import NeedsRegroup
-from polars_loo.frames import as_rows, is_plain_integer
+from polars_loo.frames import as_numbers, as_rows, is_plain_integer, own_copy
 from polars_loo.kernels.jit import readonly
 from polars_loo.kernels.layout import Bytes, bytes_repeat
-from polars_loo.sources import Block, DrawIndex, Loader, Table
-from polars_loo.sources.base import check_draw_count
-from polars_loo.sources.tables.batches import as_numbers, own_copy
+from polars_loo.sources.base import Block, DrawIndex, Loader, NeedsRegroup, check_draw_count
+from polars_loo.sources.columns import ColumnRoles
+
+
+class LongTable(Protocol):
+    label: str
+    model: str | None
+    variables: tuple[str, ...]
+    columns: ColumnRoles
+
+    def batches(self) -> Iterator[pl.DataFrame]: ...
+
+    def model_of(self, rows: pl.DataFrame, position: int = 0) -> str: ...
 
 
 class _Run(NamedTuple):
@@ -31,7 +40,7 @@ class _Run(NamedTuple):
     """Its chain and draw columns."""
 
 
-def run_loaders(table: Table) -> Iterator[Loader]:
+def run_loaders(table: LongTable) -> Iterator[Loader]:
     pending, run, seen = None, None, set[str]()
     for batch in chain(table.batches(), [None]):
         if batch is not None:
@@ -55,7 +64,7 @@ def run_loaders(table: Table) -> Iterator[Loader]:
             pending = pending.slice(size)
 
 
-def _block_rows(table: Table, at_hand: int) -> int:
+def _block_rows(table: LongTable, at_hand: int) -> int:
     """Each block costs its checks, so rows that are in memory already go in larger ones."""
     least = settings().block_bytes // (8 * len(table.variables))
     return min(max(least, at_hand // settings().workers), 4 * least)
@@ -117,7 +126,7 @@ def _repeats(column: pl.Series, pattern: pl.Series) -> bool:
     return True
 
 
-def _first_run(table: Table, rows: pl.DataFrame, *, final: bool) -> _Run | None:
+def _first_run(table: LongTable, rows: pl.DataFrame, *, final: bool) -> _Run | None:
     columns, reach = table.columns, 8192
     identity = [rows[name] for name in (columns.model, *columns.key) if name is not None]
     while (length := _run_length([column.slice(0, reach) for column in identity])) == reach:
@@ -126,10 +135,14 @@ def _first_run(table: Table, rows: pl.DataFrame, *, final: bool) -> _Run | None:
     check_draw_count(length, table.label)
     if length == rows.height and not final:
         return None
-    if columns.draw is None:
-        return _Run(table.model_of(rows), DrawIndex.of(None, np.arange(length), ordered=False), [])
     pattern = [rows[n].slice(0, length).rechunk() for n in (columns.chain, columns.draw) if n]
-    draws = DrawIndex.of(pattern[0] if columns.chain else None, pattern[-1])
+    chain = pattern[0] if columns.chain else None
+    if columns.draw:
+        draws = DrawIndex.of(chain, pattern[-1])
+    else:  # Number the rows of each chain.
+        numbers = pl.int_range(pl.len()).over("chain")
+        labels = pl.DataFrame({"chain": np.zeros(length) if chain is None else chain})
+        draws = DrawIndex.of(chain, labels.select(numbers).to_series(), ordered=False)
     return _Run(table.model_of(rows), draws, pattern)
 
 
@@ -138,7 +151,7 @@ def _run_starts(count: int, length: int) -> pl.Series:
     return as_rows(np.arange(0, count, length))
 
 
-def _load(table: Table, rows: pl.DataFrame, run: _Run) -> list[Block]:
+def _load(table: LongTable, rows: pl.DataFrame, run: _Run) -> list[Block]:
     columns, length = table.columns, len(run.draws)
     regular = (
         rows.height % length == 0

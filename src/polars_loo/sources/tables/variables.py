@@ -1,13 +1,15 @@
 """Which columns of a wide table hold which variable, going by names such as `log_lik[3]`."""
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import polars as pl
 from numpy.typing import NDArray
 
 from polars_loo.errors import InputError, join_names
+from polars_loo.keys import are_positions
 from polars_loo.schema import MAX_COLUMNS, names
 from polars_loo.sources.columns import (
     KEY_SPELLINGS,
@@ -16,9 +18,11 @@ from polars_loo.sources.columns import (
     find_column,
     folded,
     label_columns,
+    not_understood,
     unknown_columns,
 )
 from polars_loo.sources.request import PARAMETERS, Request, index_names
+from polars_loo.sources.sampler import stat_columns
 
 # `a[1,x]` from posterior and ArviZ; `a.1.2` from Stan; `a.1.2.` once R has tidied the brackets.
 _ELEMENT = r"^(?:(?<base>[^\[]+)\[(?<index>.+)\]|(?<stem>.+?)\.(?<dotted>\d+(?:\.\d+)*)\.?)$"
@@ -39,6 +43,17 @@ class Selection:
     """For each variable, the position that goes with each key."""
     labels: dict[str, int]
     """The `model`, `chain` and `draw` columns, if there are any."""
+    stats: dict[str, int]
+    """Those of the `DRAW_STATS` that there are."""
+    unknown: dict[str, int]
+    """The columns that hold one value per draw and have no role."""
+    unnamed: bool
+    """Whether nothing but their number says that the columns are observations."""
+
+    @property
+    def positional(self) -> bool:
+        indices = [column for column in self.keys if column.name != "variable"]
+        return all(are_positions(column) for column in indices)
 
 
 def elements(name: pl.Expr) -> list[pl.Expr]:
@@ -101,7 +116,7 @@ def select_columns(
             return None
         raise InputError(
             f"{owner} has one number per draw for {request.variables[0]}, and one per observation "
-            "is needed. Declare it as a vector, and do not sum it."
+            "is needed: it must be pointwise. Declare it as a vector, and do not sum it."
         )
     labels = label_columns(plain, request, owner) if labelled else {}
     spare = [
@@ -113,7 +128,21 @@ def select_columns(
     choose = _parameters if request.wants_parameters else _observations
     if (chosen := choose(table, request, owner)) is None:
         return None
-    return Selection(*chosen, {role: columns.index(name) for role, name in labels.items()})
+    keys, values = chosen
+    read = (
+        {int(position) for positions in values.values() for position in positions} if plain else ()
+    )
+    rest = dict(table.filter(pl.col("index").is_null())["name", "position"].iter_rows())
+    rest = {name: position for name, position in rest.items() if position not in read}
+    unknown = not_understood(rest) if labelled else []
+    return Selection(
+        keys,
+        values,
+        {role: columns.index(name) for role, name in labels.items()},
+        {stat: columns.index(name) for stat, name in stat_columns(plain).items()},
+        {name: rest[name] for name in unknown},
+        unnamed=all(re.fullmatch(r"X\d+", columns[i]) for i in next(iter(values.values()))),
+    )
 
 
 def _has_key(plain: list[str], text: Collection[str], request: Request, owner: str) -> bool:
@@ -185,6 +214,7 @@ def _in_step(first: pl.DataFrame, other: pl.DataFrame | None) -> NDArray[Any] | 
 
 def _observations(table: pl.DataFrame, request: Request, owner: str) -> _Chosen | None:
     lead, *others = request.variables
+    _check_no_chains_in_names(table["name"], owner)
     first = _elements_of(lead, table, request, owner)
     if first is None and (first := _matrix(table, request, owner)) is None:
         return None
@@ -214,6 +244,7 @@ def _matrix(table: pl.DataFrame, request: Request, owner: str) -> pl.DataFrame |
     if table["index"][1:].is_not_null().all():  # DuckDB's heading for row names.
         table = table.filter(~name.str.contains("^column0+$"))
     if table["index"].has_nulls() and request.options.get("dims"):
+        check_all_observations(table["name"].str.strip_chars(), owner)
         table = table.with_columns(index=name.str.replace_all(",", _COMMA))
     if table.is_empty() or table["index"].has_nulls():
         return None
@@ -224,6 +255,44 @@ def _matrix(table: pl.DataFrame, request: Request, owner: str) -> pl.DataFrame |
         )
     _check_distinct(table, "index", owner)
     return table
+
+
+def _check_no_chains_in_names(names: pl.Series, owner: str) -> None:
+    """R's `write.csv` puts the chains of an array side by side, and names them first."""
+    chain = names.str.extract(r"^\s*(?i:chain[:._ ]?|X)?(\d+)[._:]\S")
+    if len(names) > 3 and not chain.has_nulls() and 1 < chain.n_unique() < len(names):
+        raise side_by_side(owner, f"Its names, such as {names[0]!r} and {names[1]!r}, show that")
+
+
+def side_by_side(owner: str, evidence: str) -> InputError:
+    return InputError(
+        f"{owner}: {evidence} each observation has a column for each chain, as when R writes an "
+        "array to CSV. In R, save the array with saveRDS, and pass that file. If the columns are "
+        "all different observations, name them log_lik[1], log_lik[2] and so on."
+    )
+
+
+def check_all_observations(names: pl.Series, owner: str) -> None:
+    """`dims=` says that every column is an observation, which their names may contradict."""
+    stems = names.str.extract(r"^(.+?)(?:\[.+\]|(?:\.\d+)+\.?)$")
+    numbered = names.str.contains(r"\d\]?\.?$")
+    odd = names.str.contains(r"(?i)__$|^(deviance|lprior|lp|mu|sigma|tau|intercept|b_.*)$")
+    remedy = "Drop the columns that are not observations"
+    if (stem := stems.drop_nulls().mode().sort().first()) is not None and (stems == stem).sum() > 2:
+        odd, remedy = stems.ne_missing(stem), "Name the log-likelihood with var=, not dims="
+        likely = stems.filter(stems.str.contains(r"(?i)lik|^ll$")).unique()
+        remedy = f'Pass var="{likely[0]}" instead of dims=' if len(likely) == 1 else remedy
+    elif (
+        cast(float, numbered.mean()) > 0.5
+        and names.filter(numbered).str.replace(r"[\d.]+$", "").n_unique() == 1
+    ):
+        odd |= ~numbered
+    if odd.any():
+        raise InputError(
+            f"{owner}: every column would be an observation, but "
+            f"{join_names(names.filter(odd), int(odd.sum()))} cannot be one of the same kind as "
+            f"the others. {remedy}; or, if all are observations, name them log_lik[...]."
+        )
 
 
 def _keys(chosen: pl.DataFrame, request: Request, owner: str) -> pl.DataFrame:

@@ -11,15 +11,18 @@ import polars as pl
 from numpy.typing import NDArray
 
 from polars_loo.config import settings
-from polars_loo.errors import InputError, join_names
+from polars_loo.errors import InputError, join_names, read_errors
+from polars_loo.runtime.lazy import origin_of
 from polars_loo.runtime.spill import CachedStream, SpilledFrames
 from polars_loo.schema import col
-from polars_loo.sources.base import Block, BlockSource, DrawIndex, Loader, Source, check_draw_count
+from polars_loo.sources.base import Block, DrawIndex, Loader, Source, check_draw_count
 from polars_loo.sources.columns import check_numbers
+from polars_loo.sources.doubts import check_not_pooled, last_axis_is_chains
 from polars_loo.sources.request import Request, split_into_chains
-from polars_loo.sources.tables.batches import is_plain_scan, read_batches, read_errors
+from polars_loo.sources.sampler import Sampler
+from polars_loo.sources.tables.batches import read_batches
 from polars_loo.sources.tables.long import Part
-from polars_loo.sources.tables.variables import Selection
+from polars_loo.sources.tables.variables import Selection, side_by_side
 
 
 class RowsOfModel(NamedTuple):
@@ -74,8 +77,19 @@ def rows_by_model(labels: pl.DataFrame, model: str | None, owner: str) -> list[R
     return found
 
 
+def check_chains_not_side_by_side(rows: NDArray[Any], owner: str) -> None:
+    """`rows` are the first draws of columns that R has only numbered."""
+    for n_chains in range(2, 17):
+        if rows.shape[1] % n_chains == 0 and rows.shape[1] > 2 * n_chains:
+            by_chain = rows.reshape(len(rows), -1, n_chains).transpose(1, 0, 2)
+            if last_axis_is_chains(by_chain):
+                raise side_by_side(
+                    owner, "Its neighbouring columns agree as chains do, so it seems that"
+                )
+
+
 @dataclass(eq=False, kw_only=True)
-class Wide(BlockSource):
+class Wide(Source):
     """Frames or columnar files, read some columns at a time."""
 
     parts: list[Part]
@@ -95,14 +109,38 @@ class Wide(BlockSource):
             staged = self._staged = SpilledFrames(read_batches(self.parts[0].frame))
         return staged
 
+    def _readable(self) -> tuple[list[Part], SpilledFrames | None]:
+        staged = self._put_aside()
+        return self.parts if staged is None else [Part(staged.as_frame(self.schema))], staged
+
+    def _per_draw(self, parts: list[Part], positions: Mapping[str, int]) -> pl.DataFrame:
+        names = self.schema.names()
+        found = [_columns(part, [names[i] for i in positions.values()]) for part in parts]
+        rows = pl.concat(found, how="vertical_relaxed")
+        return pl.DataFrame(
+            [column.alias(name) for name, column in zip(positions, rows, strict=True)]
+        )
+
+    def draw_stats(self) -> pl.DataFrame:
+        if not self.selection.stats:
+            return pl.DataFrame()
+        parts, _ = self._readable()
+        labels = pl.concat(self._labels(part, self.schema.names()) for part in parts)
+        return labels.hstack(self._per_draw(parts, self.selection.stats))
+
     def loaders(self) -> Iterator[Loader]:
-        parts, names = self.parts, self.schema.names()
-        if (staged := self._put_aside()) is not None:
-            parts = [Part(staged.as_frame(self.schema))]
-        labels = [self._labels(part, names) for part in parts]
-        if not (n_rows := sum(frame.height for frame in labels)):
+        (parts, staged), names = self._readable(), self.schema.names()
+        labels = pl.concat(self._labels(part, names) for part in parts)
+        if not (n_rows := labels.height):
             return
-        groups = rows_by_model(pl.concat(labels), self.model, self.label)
+        if unknown := self.selection.unknown:
+            given = labels[list(self.selection.labels)]
+            check_not_pooled(given, self._per_draw(parts, unknown), self.label, long=False)
+        if self.selection.unnamed:
+            first = [names[i] for i in next(iter(self.selection.values.values()))]
+            rows = parts[0].frame.lazy().select(map(col, first)).head(200).collect()
+            check_chains_not_side_by_side(_as_array(rows), self.label)
+        groups = rows_by_model(labels, self.model, self.label)
         # Each query of a file pays for the description of all its columns.
         in_memory = all(isinstance(part.frame, pl.DataFrame) for part in parts)
         size = settings().block_bytes if in_memory else settings().batch_bytes
@@ -145,7 +183,7 @@ class Wide(BlockSource):
 
 
 def _is_cheap_to_reread(part: Part) -> bool:
-    return bool(part.path) or isinstance(part.frame, pl.DataFrame) or is_plain_scan(part.frame)
+    return bool(part.path) or origin_of(part.frame).is_cheap
 
 
 def _columns(part: Part, names: list[str]) -> pl.DataFrame:
@@ -165,6 +203,9 @@ def wide_fields(selection: Selection, request: Request, label: str) -> dict[str,
         "label": label,
         "model": request.name if "model" in selection.labels else request.model,
         "key": selection.keys.schema,
+        "keys": selection.keys,
+        "positional": selection.positional,
+        "sampler": Sampler("an approximation" if "log_q" in selection.stats else None),
         "variables": tuple(selection.values),
         "keeps_order": request.wants_parameters,
     }

@@ -1,11 +1,12 @@
 """From the text of cells to numbers, by the same rules in every text file."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
 import polars as pl
 
-from polars_loo.errors import InputError
-from polars_loo.sources.text.header import CsvHeader
+from polars_loo.errors import InputError, warn
+from polars_loo.sources.text.dialect import split
+from polars_loo.sources.text.header import CsvHeader, Line
 
 _MISSING = ["", "na", "n/a", "null", "none", "<na>"]
 
@@ -50,3 +51,40 @@ def no_label(head: CsvHeader, line: int, position: int) -> InputError:
         f"{head.at(line)}: column {head.names[position]!r} is empty. "
         "Fill it in, or remove the line if it is not a draw."
     )
+
+
+def warn_of_open_line(head: CsvHeader, line: Line) -> None:
+    """A cut within the last cell leaves no other sign."""
+    warn(
+        f"{head.at(line.number)} has no line end. If the file was cut short there, its last value "
+        "is incomplete and rows are missing. If it is whole, end the line.",
+        UserWarning,
+    )
+
+
+def few_columns(
+    head: CsvHeader, lines: Sequence[Line], positions: Mapping[str, int]
+) -> pl.DataFrame:
+    """Some columns of lines that may be very wide: as numbers if they are, and else as text."""
+    last, separator = max(positions.values(), default=0), head.separator.encode()
+    rows = [
+        split(line.text.decode(errors="replace"), head.separator)
+        if b'"' in line.text
+        else [
+            cell.decode(errors="replace")
+            for cell in line.text.split(separator, last + 1)[: last + 1]
+        ]
+        for line in lines
+    ]
+    columns = []
+    for name, position in positions.items():
+        cells = tidy(
+            pl.Series(
+                [row[position] if position < len(row) else "" for row in rows], dtype=pl.String
+            )
+        )
+        numbers = pl.select(as_float(pl.lit(cells), decimal_comma=head.decimal_comma)).to_series()
+        columns.append(
+            (numbers if numbers.null_count() == cells.null_count() else cells).alias(name)
+        )
+    return pl.DataFrame(columns)

@@ -146,10 +146,13 @@ class CsvHeader:
         cells = split(decoded(self.path, line), self.separator)
         width = len(self.names)
         if any(self.names[len(cells) :]) or count_filled(cells[width:]):
+            lacking = self.separator * (width - len(cells))
             raise InputError(
                 f"{self.at(line.number)} has {counted(len(cells), 'field')}, and the header on "
                 f"line {self.header.number} has {width:,}. The file is cut short or the line is "
                 "damaged: correct it, or write the file again."
+                + f" If a spreadsheet left out its empty last cells, end it with {lacking!r}."
+                * bool(lacking)
             )
         return cells[:width] + [""] * (width - len(cells))
 

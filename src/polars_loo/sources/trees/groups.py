@@ -7,6 +7,7 @@ import polars as pl
 from polars_loo.errors import InputError, join_names
 from polars_loo.sources.columns import SPELLINGS, find_column
 from polars_loo.sources.request import PARAMETERS, Request
+from polars_loo.sources.sampler import stat_columns
 from polars_loo.sources.tables.variables import is_parameter, no_variable
 
 _ROOT = ""
@@ -29,7 +30,18 @@ def _by_group(tree: Any, lead: str) -> dict[str, _Variables]:
     else:
         wanted = {*_HOME.values(), *_ELSEWHERE, "observed_data"}
         found = {name: getattr(tree, name) if name in wanted else {} for name in tree.groups()}
-    return {name: {str(key): group[key] for key in group} for name, group in found.items()}
+    return {
+        name: {str(key): _array(group, key, tree) for key in group} for name, group in found.items()
+    }
+
+
+def _array(group: Any, name: Any, tree: Any) -> Any:
+    """ArviZ says on a group, or on the tree, which dimensions its draws have."""
+    declared = group.attrs.get(
+        "sample_dims", (getattr(tree, "attrs", None) or {}).get("sample_dims")
+    )
+    array = group[name]
+    return array if declared is None else array.assign_attrs(sample_dims=declared)
 
 
 class Groups:
@@ -65,7 +77,7 @@ class Groups:
             return {str(array.name): array}
         elif len(home) > 1:
             raise self._several(role, home)
-        raise self.lacking(role, "var")
+        raise self.lacking(role, role if role == "y_mean" else "var")
 
     def _named(self, role: str, name: str, home: _Variables) -> Any:
         array = home.get(name, self.by_name(role, [name]))
@@ -89,6 +101,7 @@ class Groups:
         remedy = {
             "log_lik": "Add it, as pm.compute_log_likelihood does, or name the variable",
             "y_rep": "Add it, as pm.sample_posterior_predictive does, or name the variable",
+            "y_mean": "Name the expected response, which Bambi's predict adds as 'mu' or 'p',",
         }.get(role, "Name the variable")
         what = f"{_HOME[role]} draws that fit" if role in _HOME else f"variable {role!r}"
         groups = join_names([name for name in self.groups if name], most=12)
@@ -122,3 +135,7 @@ class Groups:
         if self._pairs_by_name_only(count):
             return None
         return next(iter(group.values())) if len(group) == 1 else group.get("y")
+
+    def divergent(self) -> Any:
+        stats = self.groups.get("sample_stats", {})
+        return stats.get(stat_columns(stats).get("divergent", ""))

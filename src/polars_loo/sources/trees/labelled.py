@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from polars_loo.errors import InputError, join_names
+from polars_loo.keys import are_positions
 from polars_loo.schema import names
 from polars_loo.sources.base import DrawIndex, check_draw_count
 from polars_loo.sources.request import Request, index_names, split_into_chains
@@ -29,7 +31,8 @@ class Labelled:
             raise InputError(f"{owner} holds {array.dtype}, not real numbers. Convert it.")
         if not array.size:
             raise InputError(f"{owner} is empty: its shape is {array.shape}. Give it some draws.")
-        self._draw_dims = [dim for dim in ("chain", "draw") if dim in array.dims]
+        pooled = [dim for dim in _sample_dims(array) if dim not in ("chain", "draw")]
+        self._draw_dims = [dim for dim in (*pooled, "chain", "draw") if dim in array.dims]
         self._obs_dims = [dim for dim in array.dims if dim not in self._draw_dims]
         check_draw_count(math.prod(array.sizes[dim] for dim in self._draw_dims), owner)
 
@@ -39,6 +42,12 @@ class Labelled:
             array = array.rename(dict(zip(array.dims, options["dims"], strict=True)))
         given = {options.get(role): role for role in ("chain", "draw")}
         array = array.rename({old: new for old, new in given.items() if old in array.dims})
+        if (
+            "draw" not in array.dims
+            and "draw" not in array.indexes
+            and (declared := _sample_dims(array))
+        ):
+            array = array.rename({declared[-1]: "draw"})
         # `az.extract` stacks chain and draw into `sample`.
         if "draw" not in array.dims and "draw" in array.indexes:
             array = array.unstack(array["draw"].dims[0])
@@ -80,6 +89,47 @@ class Labelled:
                 own = own.with_columns(pl.int_range(pl.len()).alias(f"{dim}_index"))
             columns += [self._spread(column, [dim]) for column in own]
         return columns
+
+    @property
+    def positional(self) -> bool:
+        return not self._request.options.get("obs") and all(
+            map(are_positions, self._by_dimension())
+        )
+
+    @property
+    def n_obs(self) -> int:
+        return math.prod(self.array.sizes[dim] for dim in self._obs_dims)
+
+    def shapes_beside(self, other: Any) -> str:
+        """Words for the sizes of this array and of one that does not fit it."""
+        ours, theirs = (
+            f"{' × '.join(map(str, array.shape))} ({', '.join(map(str, array.dims))})"
+            for array in (self.array, other)
+        )
+        labels = ", with other labels" * (ours == theirs)
+        return f"{self._owner} is {ours}, and the {other.name!r} beside it {theirs}{labels}"
+
+    def check_dims_are_observations(self, parameters: Sequence[Any], response: Any) -> None:
+        """One that every parameter has before its draws, and the data lack, counts draws."""
+        for dim in self.array.dims[: self.array.dims.index("draw")]:
+            in_data = response is not None and dim in response.dims
+            if dim not in self._obs_dims or in_data or not parameters:
+                continue
+            if all(dim in p.dims and "draw" in p.dims[p.dims.index(dim) :] for p in parameters):
+                raise InputError(
+                    f"{self._owner} has the dimension {dim!r}, which every parameter has too, so "
+                    f"it does not number observations. If it numbers chains, pass chain={dim!r}; "
+                    "else list it in the group's attribute sample_dims, or select one of its "
+                    "values."
+                )
+
+    def per_draw(self, other: Any) -> NDArray[Any] | None:
+        """The values of an array that has one for each of our draws."""
+        if other is None or set((other := self._with_usual_names(other)).dims) != set(
+            self._draw_dims
+        ):
+            return None
+        return other.transpose(*self._draw_dims).to_numpy().ravel()
 
     def keys(self) -> pl.DataFrame:
         columns, given = self._by_dimension(), names(self._request.options.get("obs"))
@@ -139,7 +189,11 @@ class Labelled:
 
     def cube(self, arrays: Mapping[str, Any], keys: pl.DataFrame, *, in_file: bool) -> Cube:
         labels = [self._labels(dim) for dim in self._draw_dims]
-        if "chain" not in self._draw_dims:
+        if len(labels) > 2:  # Such as the chains of several imputations, which are all chains.
+            draws = DrawIndex.grid(
+                np.arange(math.prod(map(len, labels[:-1]))), labels[-1].to_numpy()
+            )
+        elif len(labels) == 1:
             n_chains = self._request.options.get("n_chains")
             chains, within = split_into_chains(len(labels[0]), n_chains, self._owner)
             draws = DrawIndex.of(np.repeat(chains, len(within)), labels[0])
@@ -153,6 +207,11 @@ class Labelled:
         return Cube(arrays, dims, len(self._obs_dims), keys, draws, chunks)
 
 
+def _sample_dims(array: Any) -> list[str]:
+    declared = np.ravel(getattr(array, "attrs", {}).get("sample_dims", [])).tolist()
+    return [dim for dim in declared if dim in array.dims]
+
+
 def _only_counts(labels: Any) -> bool:
     """Whether labels are just positions, from 0 or from 1."""
     if labels.dtype.kind not in "iu":
@@ -163,7 +222,11 @@ def _only_counts(labels: Any) -> bool:
 def _series(values: Any) -> pl.Series:
     values = values.ravel()
     if values.dtype.kind in "mM":
-        return pl.Series(values.astype(f"{values.dtype.kind}8[ns]"))
+        # Nanoseconds reach only from 1678 to 2261.
+        kind = values.dtype.kind
+        coarse = values.astype(f"{kind}8[us]")
+        in_range = np.abs(coarse[~np.isnat(coarse)].astype(np.int64)).max(initial=0) < 2**63 // 1000
+        return pl.Series(values.astype(f"{kind}8[ns]") if in_range else coarse)
     if values.dtype.kind in "fiub":
         return pl.Series(values.astype(values.dtype.newbyteorder("=")))
     items = [item.decode() if isinstance(item, bytes) else item for item in values.tolist()]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from polars_loo.errors import InputError, reading, require
+from polars_loo.errors import ANY_ERROR, InputError, read_errors, require
 from polars_loo.sources.base import Source
 from polars_loo.sources.paths import ZARR_MARKERS, only_file
 from polars_loo.sources.request import Request
@@ -19,13 +19,13 @@ def open_store(files: Sequence[Path], request: Request) -> Source:
 
     path = only_file(files)
     xarray, label = require("xarray", "netcdf"), repr(str(path))
-    with reading(label):
+    with read_errors(label, ANY_ERROR):
         target, options = _how_to_open(path.absolute(), label)
         tree = xarray.open_datatree(
             target, chunks=None, cache=False, decode_timedelta=False, **options
         )
     try:
-        with reading(label):
+        with read_errors(label, ANY_ERROR):
             return open_tree(tree, request, label)
     except BaseException:
         tree.close()

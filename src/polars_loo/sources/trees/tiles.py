@@ -4,7 +4,7 @@ import math
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import product
 from typing import Any
@@ -13,9 +13,9 @@ import numpy as np
 import polars as pl
 
 from polars_loo.config import settings
-from polars_loo.errors import reading
+from polars_loo.errors import ANY_ERROR, read_errors
 from polars_loo.schema import obs_of
-from polars_loo.sources.base import Block, BlockSource, DrawIndex, Loader, Source, share_count
+from polars_loo.sources.base import Block, DrawIndex, Loader, Source, share_count
 
 Span = tuple[slice, ...]
 
@@ -122,7 +122,7 @@ class SharedFile:
 
 
 @dataclass(eq=False, kw_only=True)
-class Tiles(BlockSource):
+class Tiles(Source):
     model: str
     cubes: Sequence[Cube]
     observed: pl.DataFrame
@@ -130,7 +130,11 @@ class Tiles(BlockSource):
     file: SharedFile | None = None
     spans: Sequence[tuple[Cube, Span]] | None = None
     """The part to read, if not all."""
+    stats: pl.DataFrame = field(default_factory=pl.DataFrame)
     keeps_order: bool = True
+
+    def draw_stats(self) -> pl.DataFrame:
+        return self.stats
 
     def _spans(self) -> Sequence[tuple[Cube, Span]]:
         return self.spans or [(cube, span) for cube in self.cubes for span in cube.spans()]
@@ -141,7 +145,7 @@ class Tiles(BlockSource):
     def _load(self, cube: Cube, span: Span) -> list[Block]:
         if self.file is None:
             return [cube.read(self.model, span)]
-        with reading(self.label), self.file.in_use():
+        with read_errors(self.label, ANY_ERROR), self.file.in_use():
             return [cube.read(self.model, span)]
 
     def size(self) -> int:

@@ -1,44 +1,51 @@
 """Bayesian R²."""
 
-from collections.abc import Iterator
 from concurrent.futures import Executor
 from functools import partial
-from typing import Any, Literal, Unpack
+from typing import Any, Literal, Unpack, cast
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from polars_loo.engine.derived import need_draw_labels
 from polars_loo.engine.driver import Rules
+from polars_loo.engine.results import for_each_source
 from polars_loo.engine.statistic import Columns, Scored, Statistic, score
 from polars_loo.errors import InputError, check_choice
-from polars_loo.frames import each_model, repeated
-from polars_loo.observations import Facts, Responses
-from polars_loo.runtime.lazy import eager_or_deferred
-from polars_loo.schema import obs_of
+from polars_loo.frames import each_model
+from polars_loo.observations import Column, Observations, Response
+from polars_loo.runtime.lazy import is_lazy
+from polars_loo.schema import PRIVATE
 from polars_loo.scoring.per_draw import per_draw as values_per_draw
 from polars_loo.scoring.per_draw import unmatched_draws
-from polars_loo.sources import Block, DrawsLike, ReadOptions, Request, is_lazy, open_sources
+from polars_loo.sources import Block, DrawsLike, ReadOptions, Request, open_sources
+from polars_loo.sources.base import Source
+from polars_loo.verbs.laziness import lazy_if_input_is
 
 _PERCENTILES = (5, 50, 95)
 _SUMMARY = ["r2", "sd", *(f"q{p}" for p in _PERCENTILES)]
 
 
-def _sums(block: Block, responses: Responses) -> Columns:
+def _sums(block: Block, response: Column, centre: float) -> Columns:
     from polars_loo.kernels.means import spread_sums
 
-    need_draw_labels(block, "take the variance across observations")
-    y = responses.of(block.model, obs_of(block.keys))
-    sums = spread_sums(block.values["y_mean"], y, responses.centre(block.model))
+    block.need_draw_order("take the variance across observations")
+    y = response.numbers(block)
+    sums = spread_sums(block["y_mean"], y, centre)
     # A draw that is not finite shows in the sums; a missing y is reported later.
     return {"y": y, "per_draw": sums, "check": np.where(np.isfinite(sums[0]).all(), 0, np.nan)}
+
+
+def _typical(response: Column) -> float:
+    """A value from which sums of squares can be taken without cancellation."""
+    some = [keyed.table[PRIVATE].head(1000).cast(pl.Float64) for keyed in response.tables.values()]
+    return float(cast(float, some[0].filter(some[0].is_finite()).mean() or 0)) if some else 0.0
 
 
 def _r2(
     model: str, y: pl.Series, centre: float, scored: Scored, method: str, sigma: Any
 ) -> NDArray[np.float64]:
-    n, draws = len(y), scored.ledger.samples[model].draws
+    n, draws = len(y), scored.seen.samples[model].draws
     if n < 2 or y.has_nulls():
         raise InputError(f"Model {model!r}: R² needs two observations or more, each with its y.")
     centred, squares, squared_errors = scored.per_draw[model]
@@ -65,17 +72,18 @@ def _summary(r2: pl.Series) -> pl.DataFrame:
     return pl.DataFrame([row.slice(i, 1).alias(name) for i, name in enumerate(_SUMMARY)])
 
 
+@lazy_if_input_is
 def bayes_r2(
     predictive: DrawsLike,
     *,
     data: Any = None,
-    y: str | pl.Expr | None = None,
+    y: Response = None,
     method: Literal["residual", "model"] | None = None,
     sigma: Any = None,
     per_draw: bool = False,
     executor: Executor | None = None,
     **read: Unpack[ReadOptions],
-) -> Any:
+) -> pl.DataFrame | pl.LazyFrame:
     """The share of the variance that each draw explains. It is in-sample; see `metrics` for LOO.
 
     Parameters
@@ -108,33 +116,25 @@ def bayes_r2(
     check_choice("method", method, [None, "residual", "model"])
     chosen = method or ("residual" if sigma is None else "model")
     request = Request(read, ("y_mean",))
-    sources = open_sources(predictive, request)
-    labels = (
-        {"chain": pl.Int64, "draw": pl.Int64, "r2": pl.Float64}
-        if per_draw
-        else dict.fromkeys(_SUMMARY, pl.Float64)
+    per_model = dict.fromkeys(_SUMMARY, pl.Float64)
+    columns: Any = (
+        {"chain": pl.Int64, "draw": pl.Int64, "r2": pl.Float64} if per_draw else per_model
     )
+    rules = Rules(drop_nan=request.drop_nan, nan_column="check")
 
-    def tables(_: pl.Expr | None) -> Iterator[pl.DataFrame]:
-        facts = [Facts(source, data) for source in sources]
-        responses = [known.responses(y, "bayes_r2") for known in facts]
-        rules = Rules(drop_nan=request.drop_nan, marks="check")
-        statistics = [
-            Statistic(partial(_sums, responses=own), ("y",), rules, per_draw=True)
-            for own in responses
-        ]
-        results = score(sources, statistics, executor)
-        for known, own, scored in zip(facts, responses, results, strict=True):
-            if scored.table["y"].has_nulls():
-                known.response(scored.table, y)  # Reports a key that `data` lacks.
-            for model, rows in each_model(scored.table):
-                r2 = pl.Series(
-                    "r2", _r2(model, rows["y"], own.centre(model), scored, chosen, sigma)
-                )
-                draws = scored.ledger.samples[model].draws.ids
-                found = draws.hstack([r2]) if per_draw else _summary(r2)
-                yield found.insert_column(0, repeated("model", model, pl.String(), found.height))
+    def explained(source: Source) -> pl.DataFrame:
+        response = Observations.of_source(source, data, y).numeric_y("bayes_r2")
+        centre = _typical(response)
+        compute = partial(_sums, response=response, centre=centre)
+        scored = score(source, Statistic(compute, ("y",), rules, per_draw=True), executor)
+        if scored.table["y"].has_nulls():
+            response.beside(scored.table)  # Reports a key that `data` lacks.
+        tables = [pl.DataFrame(schema={"model": pl.String, **columns})]
+        for model, rows in each_model(scored.table):
+            r2 = pl.Series("r2", _r2(model, rows["y"], centre, scored, chosen, sigma))
+            found = scored.seen.samples[model].draws.ids.hstack([r2]) if per_draw else _summary(r2)
+            tables.append(found.select(pl.lit(model).alias("model"), pl.all()))
+        return pl.concat(tables, how="vertical_relaxed")
 
-    return eager_or_deferred(
-        "bayes_r2", pl.Schema({"model": pl.String, **labels}), tables, lazy=is_lazy(predictive)
-    )
+    sources, lazy = open_sources(predictive, request), is_lazy(predictive)
+    return for_each_source("bayes_r2", sources, explained, lazy=lazy, executor=executor)

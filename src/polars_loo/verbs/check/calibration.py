@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 
 from polars_loo.errors import InputError, check_choice, shown
 from polars_loo.frames import as_rows, counts_up
-from polars_loo.pointwise.inputs import Input
-from polars_loo.pointwise.table import Rows
+from polars_loo.pointwise.inputs import over_pointwise
+from polars_loo.pointwise.table import Pointwise
 from polars_loo.runtime.threads import threaded_map
 from polars_loo.schema import Names
+from polars_loo.verbs.laziness import lazy_if_input_is
 
 if TYPE_CHECKING:
     from polars_loo.kernels.uniformity import PValues
@@ -22,12 +23,30 @@ type Test = Literal["pot", "prit", "piet"]
 _STEP = 2**15
 
 
-def _read(verb: str, predictions: Any, test: Test, alpha: float, **options: Any) -> Input:
+def _over_samples(
+    verb: str,
+    predictions: Any,
+    describe: Callable[[_Sample], list[pl.Series]],
+    schema: Callable[[pl.Schema], dict[str, Any]],
+    test: Test,
+    alpha: float,
+    **options: Any,
+) -> Any:
     check_choice("test", test, Test)
     if not 0 < alpha < 1:
         raise InputError(f"alpha={alpha!r}: give a level between 0 and 1, such as 0.01.")
-    return Input(
-        verb, predictions, ["pit"], ["pit_smoothed", "n_draws"], maker="predict", **options
+    compute = partial(_each_sample, test=test, describe=describe)
+    optional = ["pit_smoothed", "n_draws"]
+    return over_pointwise(
+        verb,
+        predictions,
+        compute,
+        schema,
+        ["pit"],
+        optional,
+        maker="predict",
+        comparing=False,
+        **options,
     )
 
 
@@ -72,13 +91,12 @@ def _sample(rows: pl.DataFrame, test: Test) -> _Sample:
 
 
 def _each_sample(
-    rows: Rows, test: Test, describe: Callable[[_Sample], list[pl.Series]]
+    rows: Pointwise, test: Test, describe: Callable[[_Sample], list[pl.Series]]
 ) -> pl.DataFrame:
     """The columns that `describe` gives for each model and group, stacked."""
-    rows.totals()
 
     def groups() -> Iterator[pl.DataFrame]:
-        for own in map(rows.of, rows.models):
+        for own in (rows.collect(rows.of(model)) for model in rows.models):
             yield from (
                 own.sort(rows.by, nulls_last=True).partition_by(rows.by) if rows.by else [own]
             )
@@ -93,6 +111,7 @@ def _each_sample(
     return pl.concat(list((threaded_map if together else map)(table, groups())))
 
 
+@lazy_if_input_is
 def calibration(
     predictions: Any,
     *,
@@ -101,7 +120,7 @@ def calibration(
     by: Names | None = None,
     data: Any = None,
     unmatched: Literal["raise", "drop"] = "raise",
-) -> Any:
+) -> pl.DataFrame | pl.LazyFrame:
     """Test whether each model's PITs are uniform, allowing for their dependence.
 
     Parameters
@@ -144,7 +163,6 @@ def calibration(
         }
         return [pl.Series(name, [value]) for name, value in row.items()]
 
-    table = _read("calibration", predictions, test, alpha, by=by, data=data, unmatched=unmatched)
     schema = {
         "model": pl.String,
         "test": pl.String,
@@ -152,9 +170,20 @@ def calibration(
         "p_value": pl.Float64,
         "rejected": pl.Boolean,
     }
-    return table.run(lambda rows: _each_sample(rows, test, describe), schema)
+    return _over_samples(
+        "calibration",
+        predictions,
+        describe,
+        lambda _: schema,
+        test,
+        alpha,
+        by=by,
+        data=data,
+        unmatched=unmatched,
+    )
 
 
+@lazy_if_input_is
 def pit_ecdf(
     predictions: Any,
     *,
@@ -164,7 +193,7 @@ def pit_ecdf(
     by: Names | None = None,
     data: Any = None,
     unmatched: Literal["raise", "drop"] = "raise",
-) -> Any:
+) -> pl.DataFrame | pl.LazyFrame:
     """The table behind the ECDF plot of the PITs.
 
     The band holds with probability 1 − alpha for independent PITs, at up to 100 evenly spaced
@@ -207,9 +236,20 @@ def pit_ecdf(
             columns["highlighted"] = (shares > 0) & (p_value < alpha)
         return [pl.Series(name, values) for name, values in columns.items()]
 
-    table = _read("pit_ecdf", predictions, test, alpha, by=by, data=data, unmatched=unmatched)
-    schema: dict[str, Any] = dict.fromkeys(["pit", "ecdf", "lower", "upper"], pl.Float64)
-    if at == "observations":
-        schema = {"obs": table.obs_type, **schema, "shapley": pl.Float64, "highlighted": pl.Boolean}
-    schema = {"model": pl.String, **schema, "p_value": pl.Float64}
-    return table.run(lambda rows: _each_sample(rows, test, describe), schema)
+    def schema(given: pl.Schema) -> dict[str, Any]:
+        curve: dict[str, Any] = dict.fromkeys(["pit", "ecdf", "lower", "upper"], pl.Float64)
+        if at == "observations":
+            curve = {"obs": given["obs"], **curve, "shapley": pl.Float64, "highlighted": pl.Boolean}
+        return {"model": pl.String, **curve, "p_value": pl.Float64}
+
+    return _over_samples(
+        "pit_ecdf",
+        predictions,
+        describe,
+        schema,
+        test,
+        alpha,
+        by=by,
+        data=data,
+        unmatched=unmatched,
+    )

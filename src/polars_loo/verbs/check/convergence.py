@@ -1,27 +1,22 @@
 """Convergence diagnostics of parameter draws."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Executor
 from functools import partial
-from typing import Any, Unpack
+from typing import Unpack
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
-from polars_loo.engine.derived import need_draw_labels
 from polars_loo.engine.driver import Rules
-from polars_loo.engine.statistic import Columns, Statistic, empty_table, score
-from polars_loo.runtime.lazy import eager_or_deferred
-from polars_loo.schema import stack_models
-from polars_loo.sources import (
-    PARAMETERS,
-    Block,
-    DrawsLike,
-    ReadOptions,
-    Request,
-    is_lazy,
-    open_sources,
-)
+from polars_loo.engine.results import for_each_source
+from polars_loo.engine.statistic import Columns, Statistic, score
+from polars_loo.runtime.lazy import is_lazy
+from polars_loo.scoring.table import divergences
+from polars_loo.sources import PARAMETERS, Block, DrawsLike, ReadOptions, Request, open_sources
+from polars_loo.sources.base import Source
+from polars_loo.verbs.laziness import lazy_if_input_is
 
 _REPORTED = ("rhat", "ess_bulk", "ess_tail", "mcse_mean", "mcse_sd")
 MAX_RHAT, MIN_ESS_PER_CHAIN = 1.01, 100
@@ -32,7 +27,7 @@ _VALUES_AT_ONCE = 2**17
 def _columns(block: Block, variable: str, wanted: Sequence[str]) -> Columns:
     from polars_loo.kernels.rhat import Diagnostics
 
-    need_draw_labels(block, "put its draws in order")
+    block.need_draw_order("put its draws in order")
     draws, chains = block.values[variable], block.draws.chain_lengths
     with np.errstate(all="ignore"):
         width = np.ptp(draws, axis=1)
@@ -44,7 +39,23 @@ def _columns(block: Block, variable: str, wanted: Sequence[str]) -> Columns:
             found = Diagnostics(draws[some], chains)
             for name in wanted:
                 columns[name][some] = getattr(found, name)
+        if "rhat" in wanted and len(rows) and chains.min() < chains.max():
+            columns["rhat"][rows] = np.fmax(
+                columns["rhat"][rows], _rhat_of_the_rest(draws[rows], chains)
+            )
     return {**columns, "width": width, "n_chains": np.full(len(draws), float(len(chains)))}
+
+
+def _rhat_of_the_rest(draws: NDArray[np.float64], chains: NDArray[np.int64]) -> NDArray[np.float64]:
+    """R-hat needs chains of one length, and cutting them would hide what the longer ones did later.
+
+    So it is also taken of the same number of draws from each, spread over its whole length.
+    """
+    from polars_loo.kernels.rhat import Diagnostics
+
+    length, starts = int(chains.min()), np.cumsum(chains) - chains
+    spread = starts[:, None] + np.linspace(0, chains - 1, length).T.round().astype(np.intp)
+    return Diagnostics(draws.take(spread.ravel(), axis=1), np.full(len(chains), length)).rhat
 
 
 def diagnostics(variable: str, wanted: Sequence[str], *, unchecked: bool = False) -> Statistic:
@@ -68,9 +79,10 @@ def _with_verdict(table: pl.DataFrame) -> pl.DataFrame:
     )
 
 
+@lazy_if_input_is
 def convergence(
     posterior: DrawsLike, *, executor: Executor | None = None, **read: Unpack[ReadOptions]
-) -> Any:
+) -> pl.DataFrame | pl.LazyFrame:
     """Whether the chains agree, and how many independent draws they are worth.
 
     Parameters
@@ -86,7 +98,7 @@ def convergence(
     DataFrame or LazyFrame
         Per model and `parameter`: the rank-normalised split `rhat`, `ess_bulk`, `ess_tail`,
         `mcse_mean` and `mcse_sd`. `converged` is false, and `note` says why, if R-hat is above
-        1.01 or an ESS is under 100 per chain.
+        1.01 or an ESS is under 100 per chain. `diag_sampler` counts the model's divergences.
 
     References
     ----------
@@ -98,13 +110,11 @@ def convergence(
     >>> table.filter(parameter="tau").select(pl.col("ess_bulk").round(), "converged").row(0)
     (2056.0, True)
     """
-    sources = open_sources(posterior, Request(read, (PARAMETERS,)))
     statistic = diagnostics(PARAMETERS, _REPORTED, unchecked=True)
-    schema = _with_verdict(
-        stack_models([empty_table(source, statistic) for source in sources])
-    ).schema
 
-    def tables(_: pl.Expr | None) -> Iterator[pl.DataFrame]:
-        return (_with_verdict(scored.table) for scored in score(sources, statistic, executor))
+    def checked(source: Source) -> pl.DataFrame:
+        table = _with_verdict(score(source, statistic, executor).table)
+        return table.with_columns(diag_sampler=divergences(source))
 
-    return eager_or_deferred("convergence", schema, tables, lazy=is_lazy(posterior))
+    sources, lazy = open_sources(posterior, Request(read, (PARAMETERS,))), is_lazy(posterior)
+    return for_each_source("convergence", sources, checked, lazy=lazy, executor=executor)

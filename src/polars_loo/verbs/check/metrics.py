@@ -5,19 +5,21 @@ from typing import Any, Literal
 import polars as pl
 
 from polars_loo.pointwise.flags import DIAGNOSTIC_COLUMNS, threshold, unreliable
-from polars_loo.pointwise.inputs import Input
+from polars_loo.pointwise.inputs import over_pointwise
 from polars_loo.pointwise.measures import MEASURES, MOMENTS, with_moments
-from polars_loo.pointwise.table import Rows
+from polars_loo.pointwise.table import Pointwise
 from polars_loo.schema import Names
+from polars_loo.verbs.laziness import lazy_if_input_is
 
 
+@lazy_if_input_is
 def metrics(
     predictions: Any,
     *,
     by: Names | None = None,
     data: Any = None,
     unmatched: Literal["raise", "drop"] = "raise",
-) -> Any:
+) -> pl.DataFrame | pl.LazyFrame:
     """How close each model's predictions come, with standard errors.
 
     To rank models by one of these, use `compare(predictions, metric=...)`.
@@ -43,34 +45,26 @@ def metrics(
     >>> table.select(pl.col("rmse", "rmse_se", "r2").round(3)).row(0)
     (0.142, 0.022, 0.283)
     """
-    optional = ["crps", "scrps", "pareto_k_mean", *DIAGNOSTIC_COLUMNS]
-    table = Input(
-        "metrics",
-        predictions,
-        ["y", "mean"],
-        optional,
-        by=by,
-        data=data,
-        unmatched=unmatched,
-        maker="predict",
-    )
 
-    def compute(rows: Rows) -> pl.DataFrame:
+    def compute(table: Pointwise) -> pl.DataFrame:
         known = {
             name: measure
             for name, measure in MEASURES.items()
-            if set(measure.needs) <= rows.columns
+            if set(measure.needs) <= table.columns
         }
-        flagged = unreliable(rows.columns)
-        if "pareto_k_mean" in rows.columns:
-            flagged |= pl.col("pareto_k_mean") > threshold(rows.columns)
-        totals = rows.totals(
+        flagged = unreliable(table.columns)
+        if "pareto_k_mean" in table.columns:
+            flagged |= pl.col("pareto_k_mean") > threshold(table.columns)
+        totals = table.per_model(
+            n_obs=pl.len(),
             **MOMENTS,
             **{name: measure.value for name, measure in known.items()},
             n_unreliable=flagged.sum(),
         )
         errors = {f"{name}_se": measure.se(measure.influence) for name, measure in known.items()}
-        result = rows.join(totals, rows.per_model(with_moments(rows, totals), **errors))
+        result = table.join(
+            totals, table.per_model(with_moments(table, totals, table.frame), **errors)
+        )
         columns: dict[str, pl.Expr | None] = {}
         for name, measure in MEASURES.items():
             applies = pl.col(name).is_not_null() & (
@@ -80,9 +74,21 @@ def metrics(
                 column: pl.when(applies).then(column) if name in known else None
                 for column in (name, f"{name}_se")
             }
-        return result.with_columns(**columns).sort(*rows.by, "model", nulls_last=True)
+        return result.with_columns(**columns).sort(*table.by, "model", nulls_last=True)
 
     floats = {column: pl.Float64 for name in MEASURES for column in (name, f"{name}_se")}
-    return table.run(
-        compute, {"model": pl.String, "n_obs": pl.Int64, **floats, "n_unreliable": pl.Int64}
+    schema = {"model": pl.String, "n_obs": pl.Int64, **floats, "n_unreliable": pl.Int64}
+    optional = ["crps", "scrps", "pareto_k_mean", *DIAGNOSTIC_COLUMNS]
+    return over_pointwise(
+        "metrics",
+        predictions,
+        compute,
+        lambda _: schema,
+        ["y", "mean"],
+        optional,
+        by=by,
+        data=data,
+        unmatched=unmatched,
+        maker="predict",
+        comparing=False,
     )

@@ -12,13 +12,14 @@ from numpy.typing import NDArray
 
 from polars_loo.engine.by_draw import ByDraw, Positions, by_draw
 from polars_loo.engine.driver import Rules
-from polars_loo.errors import InputError, join_names
-from polars_loo.frames import as_rows, counts_up, repeated, stacked
-from polars_loo.keys import as_frame, as_key_type
-from polars_loo.runtime.lazy import eager_or_deferred
+from polars_loo.errors import InputError, by_name, join_names
+from polars_loo.frames import as_frame, as_rows, counts_up, repeated
+from polars_loo.keys import as_key_type
+from polars_loo.runtime.lazy import eager_or_deferred, is_lazy
 from polars_loo.runtime.threads import threaded_map
 from polars_loo.schema import common_obs_type
-from polars_loo.sources import DrawsLike, ReadOptions, Request, Source, is_lazy, open_sources
+from polars_loo.sources import DrawsLike, ReadOptions, Request, Source, open_sources
+from polars_loo.verbs.laziness import lazy_if_input_is
 
 _ROWS_PER_CHUNK = 2**17
 
@@ -38,7 +39,9 @@ def _shares(weights: Any) -> dict[str, float]:
             f"Weights must be 0 or more and add up to 1; these are {join_names(weights.values())}."
         )
     total = sum(weights.values())
-    return {str(model): weight / total for model, weight in sorted(weights.items()) if weight > 0}
+    return {
+        model: weight / total for model, weight in sorted(by_name(weights).items()) if weight > 0
+    }
 
 
 def _apportion(shares: NDArray[np.float64], count: int) -> NDArray[np.int64]:
@@ -135,9 +138,10 @@ def _frames(
     name_of = lru_cache(1)(lambda model: repeated("from_model", model, pl.String(), length))
     with closing(threaded_map(numbers, range(len(batches)), most=3)) as tables:
         for (model, _), table in zip(batches, tables, strict=True):
-            yield stacked([labelled(rows, model) for rows in table.iter_slices(length)])
+            yield pl.concat([labelled(rows, model) for rows in table.iter_slices(length)])
 
 
+@lazy_if_input_is
 def mix(
     predictive: DrawsLike,
     weights: Any,
@@ -145,7 +149,7 @@ def mix(
     n_draws: int | None = None,
     seed: int | None = 0,
     **read: Unpack[ReadOptions],
-) -> Any:
+) -> pl.DataFrame | pl.LazyFrame:
     """Draws from the mixture of the models' predictive distributions.
 
     Each draw comes whole from one model, so that it keeps the dependence between observations.
@@ -181,7 +185,7 @@ def mix(
     variables = [
         name for name in ("y_rep", "y_mean") if all(name in source.variables for source in sources)
     ]
-    key = common_obs_type([source.key for source in sources], "the models")
+    key = common_obs_type(source.some_keys() for source in sources)
     schema = pl.Schema(
         {
             "draw": pl.Int64(),

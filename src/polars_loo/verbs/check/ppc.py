@@ -1,6 +1,6 @@
 """Posterior predictive checks."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import Any, Unpack
@@ -12,13 +12,17 @@ from numpy.typing import NDArray
 from polars_loo.config import settings
 from polars_loo.engine.by_draw import ByDraw, by_draw
 from polars_loo.engine.driver import Rules
+from polars_loo.engine.results import for_each_source
 from polars_loo.errors import InputError, join_names
 from polars_loo.frames import counts_up
-from polars_loo.observations import Facts
-from polars_loo.runtime.lazy import eager_or_deferred
+from polars_loo.keys import check_labels_differ
+from polars_loo.observations import Observations, Response
+from polars_loo.runtime.lazy import is_lazy
 from polars_loo.runtime.threads import threaded_map
-from polars_loo.schema import PRIVATE, Names, col, names, obs_type
-from polars_loo.sources import DrawsLike, ReadOptions, Request, is_lazy, open_sources
+from polars_loo.schema import PRIVATE, Names, col, names
+from polars_loo.sources import DrawsLike, ReadOptions, Request, open_sources
+from polars_loo.sources.base import Source
+from polars_loo.verbs.laziness import lazy_if_input_is
 
 _RESPONSE = ("y", "y_rep")
 
@@ -53,15 +57,13 @@ def _evaluate(
 def _check(
     model: str,
     draws: ByDraw,
-    facts: Facts,
+    known: Observations,
     statistics: Mapping[str, pl.Expr],
     by: list[str],
-    y: str | pl.Expr | None,
 ) -> pl.DataFrame:
-    rows = draws.obs().to_frame().with_columns(model=pl.lit(model))
-    facts.response(rows, y)  # Reports a key that `data` lacks.
-    observed = facts.responses(y, "ppc").of(model, rows["obs"])
-    if len(unknown := rows["obs"].filter(np.isnan(observed))):
+    obs = draws.obs()
+    observed = known.numeric_y("ppc").of(model, obs).cast(pl.Float64).to_numpy()
+    if len(unknown := obs.filter(np.isnan(observed))):
         raise InputError(
             f"y is null for observation {join_names(unknown, len(unknown))}. Leave those out of "
             "the draws."
@@ -69,11 +71,15 @@ def _check(
     roots = {name for expr in statistics.values() for name in expr.meta.root_names()} - set(
         _RESPONSE
     )
-    known = {
-        name: rows["obs"] if name == "obs" else facts.column(rows, name, "The check")
+    columns = {
+        name: obs if name == "obs" else known.column(name, "The check").of(model, obs)
         for name in {*roots, *by, "obs"}
     }
-    table = pl.DataFrame(known).with_row_index(PRIVATE).sort(*map(col, by), "obs", nulls_last=True)
+    for name in by:
+        check_labels_differ(columns[name], "by=")
+    table = (
+        pl.DataFrame(columns).with_row_index(PRIVATE).sort(*map(col, by), "obs", nulls_last=True)
+    )
     order = table[PRIVATE].to_numpy()
     group = (
         table.select(pl.struct(map(col, by)).rle_id()).to_series().to_numpy()
@@ -131,15 +137,16 @@ def _summary(
     }
 
 
+@lazy_if_input_is
 def ppc(
     predictive: DrawsLike,
     statistics: pl.Expr | Sequence[pl.Expr] | Mapping[str, pl.Expr],
     *,
     by: Names | None = None,
     data: Any = None,
-    y: str | pl.Expr | None = None,
+    y: Response = None,
     **read: Unpack[ReadOptions],
-) -> Any:
+) -> pl.DataFrame | pl.LazyFrame:
     """Compare statistics of the data with the same statistics of data that the model simulates.
 
     Parameters
@@ -187,8 +194,6 @@ def ppc(
             '{"max": pl.col("y").max()}.'
         )
     request, groups = Request(read, ("y_rep",)), names(by)
-    facts = [Facts(source, data) for source in open_sources(predictive, request)]
-    nothing = pl.DataFrame(schema={"model": pl.String, "obs": obs_type(facts[0].source.key)})
     results: dict[str, Any] = {
         "statistic": pl.String,
         **dict.fromkeys(["observed", "mean", "q5", "q95", "p_value"], pl.Float64),
@@ -198,17 +203,16 @@ def ppc(
         raise InputError(
             f"by= names {join_names(sorted(clash))}, which is also a result column. Rename it."
         )
-    labels = {name: facts[0].column(nothing, name, "by=").dtype for name in groups}
-    schema = pl.Schema({"model": pl.String(), **labels, **results})
 
-    def tables(_: pl.Expr | None) -> Iterator[pl.DataFrame]:
-        for known in facts:
-            with ExitStack() as cleanup:
-                models = by_draw(known.source, Rules(drop_nan=request.drop_nan), cleanup)
-                checks = [
-                    _check(model, draws, known, named, groups, y)[schema.names()]
-                    for model, draws in models.items()
-                ]
-            yield from checks
+    def checks(source: Source) -> pl.DataFrame:
+        known = Observations.of_source(source, data, y)
+        labels = known.grouping(groups, "by=").key if groups else {}
+        empty = pl.DataFrame(schema={"model": pl.String(), **labels, **results})
+        with ExitStack() as cleanup:
+            models = by_draw(source, Rules(drop_nan=request.drop_nan), cleanup).items()
+            tables = [_check(model, draws, known, named, groups) for model, draws in models]
+        return pl.concat([table[empty.columns] for table in tables] or [empty])
 
-    return eager_or_deferred("ppc", schema, tables, lazy=is_lazy(predictive))
+    return for_each_source(
+        "ppc", open_sources(predictive, request), checks, lazy=is_lazy(predictive)
+    )

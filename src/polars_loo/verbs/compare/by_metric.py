@@ -5,10 +5,9 @@ from typing import Any
 import polars as pl
 
 from polars_loo.errors import InputError, check_choice
-from polars_loo.pointwise.inputs import Input
+from polars_loo.pointwise.inputs import over_pointwise
 from polars_loo.pointwise.measures import MEASURES, MOMENTS, with_moments
-from polars_loo.pointwise.pairs import Pairs, ranked
-from polars_loo.pointwise.table import Rows
+from polars_loo.pointwise.table import Pointwise
 from polars_loo.pointwise.totals import p_worse
 
 _SCHEMA = {
@@ -25,27 +24,36 @@ def compare_by_metric(
 ) -> Any:
     check_choice("metric", metric, MEASURES)
     measure = MEASURES[metric]
-    table = Input(
-        "compare", predictions, measure.needs, ["y", "target"], maker="predict", **options
-    )
 
-    def compute(rows: Rows) -> pl.DataFrame:
-        totals = rows.totals(value=measure.value, **(MOMENTS if "mean" in measure.needs else {}))
+    def compute(table: Pointwise) -> pl.DataFrame:
+        totals = table.per_model(
+            n_obs=pl.len(), value=measure.value, **(MOMENTS if "mean" in measure.needs else {})
+        )
         if measure.binary and not totals["_binary"].all():
             raise InputError(
                 f"metric={metric!r} needs a y of 0s and 1s. Choose another, such as 'rmse'."
             )
-        ranking = ranked(rows, totals, measure.sign * pl.col("value"))
-        frame = with_moments(rows, totals).with_columns(influence=measure.influence)
-        pairs = Pairs(rows, ranking, baseline, ["influence"], frame)
-        own = pl.col("influence")
-        result = rows.join(
-            ranking,
-            pairs.totals(se=measure.se(own), se_diff=measure.se(own - pl.col("base_influence"))),
-        )
-        diff = result["value"] - result["value"][pairs.baseline_rows]
+        ranking = table.ranked(totals, measure.sign * pl.col("value"))
+
+        def with_influence(rows: pl.LazyFrame) -> pl.LazyFrame:
+            return with_moments(table, totals, rows).with_columns(influence=measure.influence)
+
+        pairs = table.beside_baseline(ranking, baseline, ["influence"], with_influence)
+        own, base = pl.col("influence"), pl.col("base_influence")
+        errors = table.per_model(pairs, se=measure.se(own), se_diff=measure.se(own - base))
+        result = table.join(ranking, errors)
+        diff = result["value"] - result["value"][table.baseline_rows(ranking, baseline)]
         return result.with_columns(
             p_worse(measure.sign * diff, result["se_diff"]), diff=diff, metric=pl.lit(metric)
         )
 
-    return table.run(compute, _SCHEMA)
+    return over_pointwise(
+        "compare",
+        predictions,
+        compute,
+        lambda _: _SCHEMA,
+        measure.needs,
+        ["target"],
+        maker="predict",
+        **options,
+    )

@@ -1,40 +1,38 @@
 """The comparison table."""
 
+from functools import partial
 from typing import Any, Literal
 
 import polars as pl
 
 from polars_loo.errors import InputError, check_choice
 from polars_loo.pointwise import flags
-from polars_loo.pointwise.inputs import Input
-from polars_loo.pointwise.pairs import Pairs, ranked
-from polars_loo.pointwise.table import Rows
+from polars_loo.pointwise.inputs import over_pointwise
+from polars_loo.pointwise.table import Pointwise
 from polars_loo.pointwise.totals import (
     APPROXIMATION,
+    FOR_TOTALS,
     Scale,
-    approximation,
-    in_sample,
-    model_totals,
-    overlap_of,
-    p_worse,
+    differences,
     scale_factor,
-    subsample_total,
-    total,
 )
+from polars_loo.pointwise.weights import WeightMethod, model_weights
 from polars_loo.schema import Names
-from polars_loo.verbs.compare.diffs import difference
-from polars_loo.verbs.compare.weights import WeightMethod, model_weights
+from polars_loo.verbs.laziness import lazy_if_input_is
 
 _SCHEMA = {
     "model": pl.String,
     "rank": pl.Int64,
     **dict.fromkeys(["elpd_diff", "se_diff", "p_worse"], pl.Float64),
-    **dict.fromkeys(["diag_diff", "diag_elpd"], pl.String),
+    **dict.fromkeys(["diag_diff", "diag_elpd", "diag_sampler"], pl.String),
     **dict.fromkeys(["elpd", "se", "p_eff", "weight"], pl.Float64),
     "n_obs": pl.Int64,
 }
+FOR_COMPARING = ("p_eff", "mcse", *flags.DIAGNOSTIC_COLUMNS, "diag_sampler", *FOR_TOTALS)
+"""What a comparison reads, if the table has it."""
 
 
+@lazy_if_input_is
 def compare(
     pointwise: Any,
     *,
@@ -46,7 +44,7 @@ def compare(
     data: Any = None,
     unmatched: Literal["raise", "drop"] = "raise",
     seed: int | None = 0,
-) -> Any:
+) -> pl.DataFrame | pl.LazyFrame:
     """Rank models by how well they predict, with the uncertainty of their differences.
 
     Parameters
@@ -108,51 +106,48 @@ def compare(
     factor = scale_factor(scale)
     if weights is not None:
         check_choice("weights", weights, WeightMethod)
-    optional = ["p_eff", *flags.DIAGNOSTIC_COLUMNS, "y", "target", APPROXIMATION, "method"]
-    table = Input("compare", pointwise, ["elpd"], optional, by=by, data=data, unmatched=unmatched)
 
-    def compute(rows: Rows) -> pl.DataFrame:
-        result, _ = differences(rows, baseline, suspect=flags.suspect(rows.columns).any())
-        flags.warn_if_lead_is_chance(rows, result)
-        result = flags.with_diag_elpd(rows, result)
-        columns = {"diag_diff": flags.diag_diff(), "weight": pl.lit(None)}
-        if factor:
-            columns["ic"] = factor * pl.col("elpd")
-            columns["ic_se"] = abs(factor) * pl.col("se")
-            columns["ic_diff"] = (factor * pl.col("elpd_diff")).replace(-0.0, 0.0)
-        if weights:
-            columns["weight"] = pl.lit(model_weights(rows, result, weights, seed))
-        return result.with_columns(**columns)
+    def schema(given: pl.Schema) -> dict[str, Any]:
+        added = ["se_subsample", "se_diff_subsample"] if APPROXIMATION in given else []
+        added += ["ic", "ic_se", "ic_diff"] if factor else []
+        return _SCHEMA | dict.fromkeys(added, pl.Float64)
 
-    added = ["se_subsample", "se_diff_subsample"] if APPROXIMATION in table.columns else []
-    added += ["ic", "ic_se", "ic_diff"] if factor else []
-    return table.run(compute, _SCHEMA | dict.fromkeys(added, pl.Float64))
+    compute = partial(comparison, baseline=baseline, weights=weights, seed=seed, factor=factor)
+    return over_pointwise(
+        "compare",
+        pointwise,
+        compute,
+        schema,
+        ["elpd"],
+        FOR_COMPARING,
+        by=by,
+        data=data,
+        unmatched=unmatched,
+    )
 
 
-def differences(rows: Rows, baseline: str | None, **more: pl.Expr) -> tuple[pl.DataFrame, Pairs]:
-    """Ranked totals with `elpd_diff`, `se_diff`, `p_worse` and more aggregates, in two passes."""
-    ranking = ranked(rows, rows.totals(**model_totals(rows.columns), **more), pl.col("elpd"))
-    if APPROXIMATION in rows.columns:
-        pairs = Pairs(rows, ranking, baseline, ["elpd", APPROXIMATION, "method"])
-        own, base = in_sample(), in_sample("base_")
-        diff, se, sampling = subsample_total(
-            difference(), approximation() - approximation("base_"), own & base
-        )
-        unrelated = (own & base).sum() < pl.min_horizontal(own.sum(), base.sum())
-        paired = pairs.totals(
-            elpd_diff=diff, se_diff=se, se_diff_subsample=sampling, unrelated=unrelated
-        )
-        if paired["unrelated"].any():
-            raise InputError(
-                f"Model {paired.filter('unrelated')['model'].sort()[0]!r} and the baseline have "
-                "different subsamples. Pass all models to one call of plo.loo_subsample, or give "
-                "each the same seed."
-            )
-    else:
-        pairs = Pairs(rows, ranking, baseline, ["elpd"])
-        diff, se = total(difference())
-        paired = pairs.totals(elpd_diff=diff, se_diff=se)
-    result = rows.join(ranking, paired)
-    if (factor := overlap_of(rows)) > 1:
-        result = result.with_columns(pl.col("se", "se_diff") * factor)
-    return result.hstack([p_worse(result["elpd_diff"], result["se_diff"])]), pairs
+def comparison(
+    table: Pointwise,
+    baseline: str | None,
+    weights: WeightMethod | None = "stacking",
+    seed: int | None = 0,
+    factor: int | None = None,
+) -> pl.DataFrame:
+    """The table of `compare`. What it warns of is added to the `cautions` of `table`."""
+    sampler = (
+        pl.col("diag_sampler").max() if "diag_sampler" in table.columns else pl.lit(None, pl.String)
+    )
+    result = differences(
+        table, baseline, suspect=flags.suspect(table.columns).any(), diag_sampler=sampler
+    )
+    flags.warn_if_lead_is_chance(table, result)
+    result = flags.with_diag_elpd(table, result)
+    columns = {"diag_diff": flags.diag_diff(), "weight": pl.lit(None, pl.Float64)}
+    if factor:
+        columns["ic"] = factor * pl.col("elpd")
+        columns["ic_se"] = abs(factor) * pl.col("se")
+        columns["ic_diff"] = (factor * pl.col("elpd_diff")).replace(-0.0, 0.0)
+    if weights:
+        columns["weight"] = pl.lit(model_weights(table, result, weights, seed))
+    result = result.with_columns(**columns).drop("suspect", "unrelated", strict=False)
+    return result.select(*_SCHEMA, pl.exclude(*_SCHEMA))

@@ -4,18 +4,14 @@ from typing import Any, Literal
 
 import polars as pl
 
-from polars_loo.pointwise.inputs import Input
-from polars_loo.pointwise.pairs import Pairs, ranked
-from polars_loo.pointwise.table import Rows
-from polars_loo.pointwise.totals import APPROXIMATION, model_totals
+from polars_loo.pointwise.inputs import over_pointwise
+from polars_loo.pointwise.table import Pointwise
+from polars_loo.pointwise.totals import FOR_TOTALS, difference, ranked_by_elpd
 from polars_loo.schema import Names
+from polars_loo.verbs.laziness import lazy_if_input_is
 
 
-def difference() -> pl.Expr:
-    """Two models that both rule an observation out do not differ on it."""
-    return (pl.col("elpd") - pl.col("base_elpd")).fill_nan(0.0)
-
-
+@lazy_if_input_is
 def diffs(
     pointwise: Any,
     *,
@@ -23,7 +19,7 @@ def diffs(
     by: Names | None = None,
     data: Any = None,
     unmatched: Literal["raise", "drop"] = "raise",
-) -> Any:
+) -> pl.DataFrame | pl.LazyFrame:
     """Each model's elpd minus the baseline's, observation by observation.
 
     Parameters
@@ -44,13 +40,22 @@ def diffs(
     >>> round(differences.filter(model="M_3")["elpd_diff"].sum(), 1)
     -3.1
     """
-    optional = ["y", "target", APPROXIMATION, "method"]
-    table = Input("diffs", pointwise, ["elpd"], optional, by=by, data=data, unmatched=unmatched)
 
-    def compute(rows: Rows) -> pl.LazyFrame:
-        ranking = ranked(rows, rows.totals(elpd=model_totals(rows.columns)["elpd"]), pl.col("elpd"))
-        pairs = Pairs(rows, ranking, baseline, ["elpd"])
-        pairs.totals()
-        return pairs.frame.select("model", *rows.by, "obs", elpd_diff=difference())
+    def compute(table: Pointwise) -> pl.LazyFrame:
+        pairs = table.beside_baseline(ranked_by_elpd(table), baseline, ["elpd"])
+        return pairs.select("model", *table.by, "obs", elpd_diff=difference())
 
-    return table.run(compute, {"model": pl.String, "obs": table.obs_type, "elpd_diff": pl.Float64})
+    def schema(given: pl.Schema) -> dict[str, Any]:
+        return {"model": pl.String, "obs": given["obs"], "elpd_diff": pl.Float64}
+
+    return over_pointwise(
+        "diffs",
+        pointwise,
+        compute,
+        schema,
+        ["elpd"],
+        FOR_TOTALS,
+        by=by,
+        data=data,
+        unmatched=unmatched,
+    )

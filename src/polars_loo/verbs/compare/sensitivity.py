@@ -1,5 +1,6 @@
 """How far a difference in elpd can be trusted."""
 
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -7,17 +8,18 @@ import polars as pl
 from numpy.typing import NDArray
 
 from polars_loo.pointwise.flags import DIAGNOSTIC_COLUMNS, total_mcse
-from polars_loo.pointwise.inputs import Input
+from polars_loo.pointwise.inputs import over_pointwise
 from polars_loo.pointwise.matrix import Matrix
-from polars_loo.pointwise.table import Rows
-from polars_loo.pointwise.totals import APPROXIMATION, p_worse
+from polars_loo.pointwise.table import Pointwise
+from polars_loo.pointwise.totals import APPROXIMATION, FOR_TOTALS, differences, p_worse
 from polars_loo.schema import Names
-from polars_loo.verbs.compare.compare import differences
+from polars_loo.verbs.laziness import lazy_if_input_is
 
 _OUTLIERS = {"skewness": pl.Float64, "top3_share": pl.Float64, "n_to_flip": pl.Int64}
 _FLOATS = ["elpd_diff", "se_diff", "p_worse", "p_worse_cautious", "mcse_diff"]
 
 
+@lazy_if_input_is
 def sensitivity(
     pointwise: Any,
     *,
@@ -25,7 +27,7 @@ def sensitivity(
     by: Names | None = None,
     data: Any = None,
     unmatched: Literal["raise", "drop"] = "raise",
-) -> Any:
+) -> pl.DataFrame | pl.LazyFrame:
     """Whether each model's difference from the baseline rests on a few observations.
 
     Parameters
@@ -51,30 +53,40 @@ def sensitivity(
     >>> trust["p_worse_cautious"].round(2).to_list()
     [None, 0.92, 0.8, 0.81]
     """
-    optional = ["mcse", *DIAGNOSTIC_COLUMNS, "y", "target", APPROXIMATION, "method"]
-    table = Input(
-        "sensitivity", pointwise, ["elpd"], optional, by=by, data=data, unmatched=unmatched
+    schema = {"model": pl.String, **dict.fromkeys(_FLOATS, pl.Float64), **_OUTLIERS}
+    optional, compute = (
+        ["mcse", *DIAGNOSTIC_COLUMNS, *FOR_TOTALS],
+        partial(trust, baseline=baseline),
+    )
+    return over_pointwise(
+        "sensitivity",
+        pointwise,
+        compute,
+        lambda _: schema,
+        ["elpd"],
+        optional,
+        by=by,
+        data=data,
+        unmatched=unmatched,
     )
 
-    def compute(rows: Rows) -> pl.DataFrame:
-        result, pairs = differences(rows, baseline, mcse=total_mcse(rows.columns))
-        count = len(rows.models)
-        base = pairs.baseline_rows
-        mcse = (result["mcse"] ** 2 + result["mcse"][base] ** 2).sqrt()
-        measures: list[tuple[Any, ...]] = [(None, None, None)] * result.height
-        if APPROXIMATION not in rows.columns:
-            matrix, positions = Matrix(rows), rows.positions(result).ravel()
-            for group, columns in enumerate(matrix.groups):
-                reference = matrix.take([positions[base[group * count]]], columns)[0]
-                for row in range(group * count, (group + 1) * count):
-                    measures[row] = _outliers(matrix.take([positions[row]], columns)[0], reference)
-        return result.hstack(pl.DataFrame(measures, _OUTLIERS, orient="row")).with_columns(
-            p_worse_cautious=p_worse(result["elpd_diff"], 2 * result["se_diff"]),
-            mcse_diff=pl.when(pl.int_range(pl.len()) != pl.Series(base)).then(mcse),
-        )
 
-    return table.run(
-        compute, {"model": pl.String, **dict.fromkeys(_FLOATS, pl.Float64), **_OUTLIERS}
+def trust(table: Pointwise, baseline: str | None) -> pl.DataFrame:
+    """The table of `sensitivity`."""
+    result = differences(table, baseline, mcse=total_mcse(table.columns))
+    count = len(table.models)
+    base = table.baseline_rows(result, baseline)
+    mcse = (result["mcse"] ** 2 + result["mcse"][base] ** 2).sqrt()
+    measures: list[tuple[Any, ...]] = [(None, None, None)] * result.height
+    if APPROXIMATION not in table.columns:
+        matrix, positions = Matrix(table), table.positions(result).ravel()
+        for group, columns in enumerate(matrix.groups):
+            reference = matrix.take([positions[base[group * count]]], columns)[0]
+            for row in range(group * count, (group + 1) * count):
+                measures[row] = _outliers(matrix.take([positions[row]], columns)[0], reference)
+    return result.hstack(pl.DataFrame(measures, _OUTLIERS, orient="row")).with_columns(
+        p_worse_cautious=p_worse(result["elpd_diff"], 2 * result["se_diff"]),
+        mcse_diff=pl.when(pl.int_range(pl.len()) != pl.Series(base)).then(mcse),
     )
 
 

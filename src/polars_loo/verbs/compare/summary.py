@@ -5,12 +5,21 @@ from typing import Any, Literal
 import polars as pl
 
 from polars_loo.pointwise.flags import DIAGNOSTIC_COLUMNS, threshold, total_mcse, unreliable
-from polars_loo.pointwise.inputs import Input
-from polars_loo.pointwise.table import Rows
-from polars_loo.pointwise.totals import APPROXIMATION, Scale, model_totals, overlap, scale_factor
+from polars_loo.pointwise.inputs import over_pointwise
+from polars_loo.pointwise.table import Pointwise
+from polars_loo.pointwise.totals import (
+    APPROXIMATION,
+    FOR_TOTALS,
+    Scale,
+    model_totals,
+    overlap,
+    scale_factor,
+)
 from polars_loo.schema import Names
+from polars_loo.verbs.laziness import lazy_if_input_is
 
 
+@lazy_if_input_is
 def summary(
     pointwise: Any,
     *,
@@ -18,7 +27,7 @@ def summary(
     scale: Scale | None = None,
     data: Any = None,
     unmatched: Literal["raise", "drop"] = "raise",
-) -> Any:
+) -> pl.DataFrame | pl.LazyFrame:
     """Total each model's pointwise results.
 
     Parameters
@@ -42,35 +51,49 @@ def summary(
     [4.3, 3.9, 4.5, 7.6]
     """
     factor = scale_factor(scale)
-    optional = ["p_eff", "mcse", *DIAGNOSTIC_COLUMNS, APPROXIMATION, "method", "target"]
-    table = Input("summary", pointwise, ["elpd"], optional, by=by, data=data, unmatched=unmatched)
 
-    def compute(rows: Rows) -> pl.DataFrame:
-        k = pl.col("pareto_k") if "pareto_k" in rows.columns else pl.col("elpd") * None
-        limit = threshold(rows.columns)
-        totals = rows.totals(
-            **model_totals(rows.columns),
-            mcse=total_mcse(rows.columns),
-            n_unreliable=unreliable(rows.columns).sum(),
+    def compute(table: Pointwise) -> pl.DataFrame:
+        k = pl.col("pareto_k") if "pareto_k" in table.columns else pl.col("elpd") * None
+        limit = threshold(table.columns)
+        totals = table.per_model(
+            n_obs=pl.len(),
+            **model_totals(table.columns),
+            mcse=total_mcse(table.columns),
+            n_unreliable=unreliable(table.columns).sum(),
             n_k_good=(k <= limit).sum(),
             n_k_bad=((k > limit) & (k <= 1)).sum(),
             n_k_very_bad=(k > 1).sum(),
-            **({"target": pl.col("target").first()} if "target" in rows.columns else {}),
+            **({"target": pl.col("target").first()} if "target" in table.columns else {}),
         )
-        if "target" in rows.columns:
+        if "target" in table.columns:
             widening = pl.Series([overlap(target) for target in totals["target"].to_list()])
             totals = totals.with_columns(se=pl.col("se") * widening)
         if factor:
             totals = totals.with_columns(
                 ic=factor * pl.col("elpd"), ic_se=abs(factor) * pl.col("se")
             )
-        return totals.sort(*rows.by, "model", nulls_last=True)
+        return totals.sort(*table.by, "model", nulls_last=True)
 
-    floats = ["elpd", "se", *["se_subsample"] * (APPROXIMATION in table.columns), "p_eff", "mcse"]
-    counts = ["n_unreliable", "n_k_good", "n_k_bad", "n_k_very_bad"]
-    schema = (
-        {"model": pl.String, "n_obs": pl.Int64}
-        | dict.fromkeys(floats, pl.Float64)
-        | dict.fromkeys(counts, pl.Int64)
+    def schema(given: pl.Schema) -> dict[str, Any]:
+        floats = ["elpd", "se", *["se_subsample"] * (APPROXIMATION in given), "p_eff", "mcse"]
+        counts = ["n_unreliable", "n_k_good", "n_k_bad", "n_k_very_bad"]
+        return (
+            {"model": pl.String, "n_obs": pl.Int64}
+            | dict.fromkeys(floats, pl.Float64)
+            | dict.fromkeys(counts, pl.Int64)
+            | dict.fromkeys(["ic", "ic_se"] if factor else [], pl.Float64)
+        )
+
+    optional = ["p_eff", "mcse", *DIAGNOSTIC_COLUMNS, *FOR_TOTALS]
+    return over_pointwise(
+        "summary",
+        pointwise,
+        compute,
+        schema,
+        ["elpd"],
+        optional,
+        by=by,
+        data=data,
+        unmatched=unmatched,
+        comparing=False,
     )
-    return table.run(compute, schema | dict.fromkeys(["ic", "ic_se"] if factor else [], pl.Float64))

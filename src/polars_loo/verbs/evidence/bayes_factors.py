@@ -7,11 +7,11 @@ from typing import Any, Literal
 
 import polars as pl
 
-from polars_loo.errors import InputError, check_choice, join_names
-from polars_loo.keys import as_frame
-from polars_loo.runtime.lazy import eager_or_deferred
-from polars_loo.sources import is_lazy
+from polars_loo.errors import InputError, by_name, check_choice, join_names
+from polars_loo.frames import as_frame
+from polars_loo.runtime.lazy import eager_or_deferred, is_lazy
 from polars_loo.verbs.evidence.bridge import warn_of_doubtful
+from polars_loo.verbs.laziness import lazy_if_input_is
 
 # Each word holds from its Bayes factor up to the next.
 WORDS = {
@@ -43,13 +43,14 @@ FACTORS = pl.Schema(
 )
 
 
+@lazy_if_input_is
 def bayes_factors(
     evidence: Any,
     *,
     baseline: str | None = None,
     prior: Mapping[str, float] | None = None,
     words: Literal["kass_raftery", "lee_wagenmakers"] = "kass_raftery",
-) -> Any:
+) -> pl.DataFrame | pl.LazyFrame:
     """Compare models by their marginal likelihoods.
 
     Unlike `compare`, the answer depends on the width of the parameters' priors, however much data
@@ -87,7 +88,7 @@ def bayes_factors(
     """
     check_choice("words", words, WORDS)
     if isinstance(evidence, Mapping) and evidence:
-        frame = pl.concat([_table(_as_row(one), str(name)) for name, one in evidence.items()])
+        frame = pl.concat([_table(_as_row(one), name) for name, one in by_name(evidence).items()])
     else:
         frame = _table(evidence)
 

@@ -8,7 +8,13 @@ import numpy as np
 import polars as pl
 
 from polars_loo.errors import InputError, ReliabilityWarning, warn
-from polars_loo.pointwise.reliability import FEW_DRAWS, HIGH_MCSE, MAX_MCSE, k_threshold
+from polars_loo.pointwise.reliability import (
+    CHAINS_DISAGREE,
+    FEW_DRAWS,
+    HIGH_MCSE,
+    MAX_MCSE,
+    k_threshold,
+)
 from polars_loo.posterior import A_POSTERIOR, Posterior, density_of, is_posterior
 from polars_loo.refitting.tasks import Task, by_model, run_tasks
 
@@ -106,6 +112,7 @@ def warn_of_doubtful(evidence: pl.DataFrame) -> pl.DataFrame:
 
 
 def _evidence(model: str, posterior: Posterior, seed: int | None) -> pl.DataFrame:
+    from polars_loo.kernels import agreement
     from polars_loo.kernels import bridge as kernel
     from polars_loo.kernels.density_check import disagreement
 
@@ -130,6 +137,10 @@ def _evidence(model: str, posterior: Posterior, seed: int | None) -> pl.DataFram
     found = kernel.bridge(draws[:, half:], at_draws[:, half:], normal, log_density, rng)
     other_density = disagreement(draws, at_draws, log_density)
     note = OTHER_DENSITY if other_density else _doubt(found, chains * (length - half))
+    if agreement.disagree(
+        posterior.theta.T, agreement.pieces(np.full(chains, length), split=True)
+    ).any():
+        note = CHAINS_DISAGREE
     row = {"model": model, "n_draws": chains * length, "reliable": note is None, "note": note}
     return pl.DataFrame([row | found._asdict()], EVIDENCE).fill_nan(None)
 

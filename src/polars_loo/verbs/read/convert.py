@@ -1,9 +1,8 @@
 """Writing any source in the layout that is fastest to read."""
 
 import os
-import secrets
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Unpack
@@ -11,23 +10,21 @@ from typing import Any, Unpack
 import polars as pl
 
 from polars_loo.config import settings
-from polars_loo.engine.checks import NeedsRegroup
-from polars_loo.engine.driver import Done, Rules, fold
+from polars_loo.engine.checks import Sample
+from polars_loo.engine.driver import Rules, as_it_is, run
 from polars_loo.errors import InputError
-from polars_loo.runtime.spill import reporting_full_disk
+from polars_loo.runtime.files import draft_beside, replacing
 from polars_loo.schema import DEFAULT_MODEL
-from polars_loo.sources import Block, DrawsLike, ReadOptions, Source
+from polars_loo.sources import Block, DrawsLike, ReadOptions
 from polars_loo.sources.columns import DRAW_LABELS
 from polars_loo.sources.kinds import Kind, open_variable
 from polars_loo.sources.paths import files_among
-from polars_loo.sources.tables.packed import describe
-from polars_loo.verbs.read.scan import Describer, Shared
+from polars_loo.sources.tables.batches import read_batches
+from polars_loo.sources.tables.oversized import scan_file
+from polars_loo.sources.tables.packed import describe_draws, is_packed
+from polars_loo.verbs.read.columns import Describer, SharedColumns
 
 _PARQUET, _IPC = (".parquet", ".pq"), (".arrow", ".ipc", ".feather")
-
-
-class _StartAgain(Exception):
-    """What was written turned out not to be whole observations."""
 
 
 def convert(
@@ -41,7 +38,7 @@ def convert(
 
     The file has a row per model and observation, with its draws as an uncompressed List. It keeps
     the keys, the chain and draw numbers, `y`, and `y_rep` and `y_mean` if the source has them.
-    It appears only once it is complete.
+    It appears only once it is complete, and replaces only a file that `convert` wrote.
 
     Parameters
     ----------
@@ -72,92 +69,96 @@ def convert(
         raise InputError(f"{str(target)!r} must be a file name that ends in .parquet or .arrow.")
     if target.exists() and any(target.samefile(file) for file in files_among(source)):
         raise InputError(f"{str(target)!r} is also what is being converted. Choose another name.")
+    if target.exists() and not _was_converted(target):
+        raise InputError(
+            f"{str(target)!r} exists, and is not a file that convert wrote. Choose another name."
+        )
     sources = open_variable(source, kind, read, optional=("y_rep", "y_mean"))
-    drop_nan = read.get("on_nan") == "drop"
+    drop_nan, shared = read.get("on_nan") == "drop", SharedColumns(sources)
     rules = Rules(drop_nan=drop_nan, unchecked=not drop_nan)
-    try:
-        with _replacing(target) as draft:
-            try:
-                _write(sources, draft, rules)
-            except _StartAgain:
-                for member in sources:
-                    member.by_observation = False
-                _write(sources, draft, rules)
-    finally:
+    # Without the column, the file is a model that takes its name from wherever it is used.
+    named = {"model": pl.String} if [s.model for s in sources] != [DEFAULT_MODEL] else {}
+    lists = dict.fromkeys(shared.variables, pl.List(pl.Float64))
+    columns: dict[str, Any] = {**named, **shared.schema(), DRAW_LABELS: pl.String, **lists}
+    with ExitStack() as cleanup:
         for member in sources:
-            member.close()
+            cleanup.callback(member.close)
+        draft = cleanup.enter_context(replacing(target))
+        parts = (
+            [draft]
+            if len(sources) == 1
+            else [cleanup.enter_context(draft_beside(target)) for _ in sources]
+        )
+        for member, part in zip(sources, parts, strict=True):
+            writer = partial(
+                _Writer, part, target.suffix, pl.Schema(columns), shared.describer(member)
+            )
+            written, _ = run(member, as_it_is, writer, rules)
+            written.finish()
+        if len(parts) > 1:  # A source that starts again must not cost the others their work.
+            with closing(_Writer(draft, target.suffix, pl.Schema(columns))) as whole:
+                whole.copy(parts)
     return target
 
 
-@contextmanager
-def _replacing(target: Path) -> Iterator[Path]:
-    """A hidden file beside the target, which takes its place if all goes well."""
-    draft = target.with_name(f".{secrets.token_hex(8)}{target.suffix.lower()}")
+def _was_converted(path: Path) -> bool:
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        draft.touch(exist_ok=False)
-    except OSError as error:
-        raise InputError(
-            f"{str(target)!r} cannot be written ({error.strerror}). Choose another place."
-        ) from error
-    try:
-        with reporting_full_disk(target.parent):
-            yield draft
-            with draft.open("rb+") as file:
-                os.fsync(file.fileno())
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+        return not path.stat().st_size or is_packed(scan_file(path).collect_schema())
+    except pl.exceptions.PolarsError, OSError:
+        return False
 
 
-def _write(sources: Sequence[Source], path: Path, rules: Rules) -> None:
-    shared = Shared(sources)
-    # Without the column, the file is a model that takes its name from wherever it is used.
-    named = [source.model for source in sources] != [DEFAULT_MODEL]
-    lists = dict.fromkeys(shared.variables, pl.List(pl.Float64))
-    columns: dict[str, Any] = {**shared.schema(), DRAW_LABELS: pl.String, **lists}
-    empty = pl.DataFrame(schema={"model": pl.String, **columns} if named else columns)
-    described = lru_cache(maxsize=8)(describe)
-
-    def rows(describer: Describer, block: Block) -> pl.DataFrame:
-        return describer(block.model, block.keys).with_columns(
-            *(pl.Series(name, block.values[name]).arr.to_list() for name in shared.variables),
-            pl.lit(described(block.draws)).alias(DRAW_LABELS),
-            pl.lit(block.model).alias("model"),
-        )[empty.columns]
-
-    with closing(_writer(path, empty)) as writer:
-        for source in sources:
-            gather = partial(_append, writer=writer, rows=partial(rows, shared.describer(source)))
-            fold(source, lambda block: block, gather, rules)
-
-
-def _append(
-    results: Iterator[Done[Block]], writer: Any, rows: Callable[[Block], pl.DataFrame]
-) -> None:
+class _Writer:
     """Each write is a row group, which Polars decodes at once: so a few MB, and no more."""
-    held: list[pl.DataFrame] = []
-    try:
-        for done in results:
-            held.append(rows(done.result))
-            if sum(frame.estimated_size() for frame in held) >= settings().block_bytes:
-                writer.write_table(pl.concat(held, rechunk=True).to_arrow())
-                held = []
-    except NeedsRegroup:
-        raise _StartAgain from None
-    if held:
-        writer.write_table(pl.concat(held, rechunk=True).to_arrow())
 
+    def __init__(
+        self, path: Path, suffix: str, schema: pl.Schema, describe: Describer | None = None
+    ) -> None:
+        import pyarrow as pa
+        import pyarrow.parquet as pq
 
-def _writer(path: Path, empty: pl.DataFrame) -> Any:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
+        self._schema, self._describe, self._held = schema, describe, list[pl.DataFrame]()
+        self._labels, self._is_ipc = lru_cache(maxsize=8)(describe_draws), suffix.lower() in _IPC
+        arrow = pl.DataFrame(schema=schema).to_arrow().schema
+        # Draws hardly compress, and unpacking them would double the time to read them.
+        plain = [name for name, kind in schema.items() if not kind.is_nested()]
+        self._file = (
+            pa.ipc.new_file(str(path), arrow)
+            if self._is_ipc
+            else pq.ParquetWriter(
+                path, arrow, compression="none", use_dictionary=plain, write_statistics=plain
+            )
+        )
 
-    schema = empty.to_arrow().schema
-    if path.suffix in _IPC:
-        return pa.ipc.new_file(str(path), schema)
-    # Draws hardly compress, and unpacking them would double the time to read them.
-    plain = [name for name, kind in empty.schema.items() if not kind.is_nested()]
-    return pq.ParquetWriter(
-        path, schema, compression="none", use_dictionary=plain, write_statistics=plain
-    )
+    def add(self, _: Sample, block: Block) -> None:
+        assert self._describe
+        rows = self._describe(block.model, block.keys).with_columns(
+            *(pl.Series(name, array).arr.to_list() for name, array in block.values.items()),
+            pl.lit(self._labels(block.draws)).alias(DRAW_LABELS),
+            pl.lit(block.model).alias("model"),
+        )
+        self._held.append(rows[self._schema.names()])
+        if sum(frame.estimated_size() for frame in self._held) >= settings().block_bytes:
+            self._flush()
+
+    def _flush(self) -> None:
+        if self._held:
+            self._file.write_table(pl.concat(self._held, rechunk=True).to_arrow())
+            self._held.clear()
+
+    def copy(self, parts: Sequence[Path]) -> None:
+        for part in parts:
+            for batch in read_batches(scan_file(part)):
+                step = max(
+                    1, settings().block_bytes * batch.height // int(batch.estimated_size() or 1)
+                )
+                for rows in batch.iter_slices(step):
+                    self._held.append(rows)
+                    self._flush()
+
+    def finish(self) -> None:
+        with closing(self):
+            self._flush()
+
+    def close(self) -> None:
+        self._file.close()

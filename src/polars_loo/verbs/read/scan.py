@@ -1,68 +1,24 @@
 """Any source as a long table."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
-from functools import cache
-from operator import call
 from typing import Unpack
 
 import numpy as np
 import polars as pl
 
+from polars_loo.engine.checks import Sample
+from polars_loo.engine.driver import Rules, as_it_is, run
 from polars_loo.errors import InputError
-from polars_loo.keys import as_key_type, data_by_model
+from polars_loo.frames import as_rows, from_numbers
 from polars_loo.runtime.lazy import deferred, excludes_model
-from polars_loo.runtime.threads import threaded_map
-from polars_loo.schema import col, common_obs_type, key_columns, obs_of
-from polars_loo.sources import Block, BlockSource, DrawsLike, Grid, ReadOptions, Source, Table
-from polars_loo.sources.columns import unknown_columns
+from polars_loo.runtime.spill import Spilled, SpillFile
+from polars_loo.sources import Block, DrawsLike, Grid, ReadOptions, Source, Table
 from polars_loo.sources.kinds import Kind, open_variable
+from polars_loo.verbs.read.columns import Describer, SharedColumns
 
 # A row takes several times the room of its value, so a block is cut into frames.
 _ROWS_PER_FRAME = 2**19
-
-Describer = Callable[[str, pl.DataFrame], pl.DataFrame]
-"""Gives the key columns and `y` for some keys of a model."""
-
-
-class Shared:
-    """The key, the response and the variables in which the rows of some sources agree."""
-
-    def __init__(self, sources: Sequence[Source]) -> None:
-        first = sources[0]
-        self.variables = [v for v in first.variables if all(v in s.variables for s in sources)]
-        self._obs = common_obs_type([source.key for source in sources], "the models")
-        # A reader takes `obs`, or the one column that it does not know, for the key.
-        key = first.key.names()
-        alike = all(set(source.key) == set(key) for source in sources)
-        self._key = key if alike and unknown_columns(key, but=["obs"]) == key else []
-        responses = [pl.DataFrame(schema={"y": s.extras["y"]}) for s in sources if "y" in s.extras]
-        self._y = pl.concat(responses, how="vertical_relaxed").schema if responses else pl.Schema()
-
-    def schema(self) -> dict[str, pl.DataType]:
-        empty = pl.Series("obs", [], self._obs)
-        return {**self._key_columns(empty).schema, **self._y}
-
-    def _key_columns(self, obs: pl.Series) -> pl.DataFrame:
-        obs = as_key_type(obs, self._obs)
-        parts = key_columns(obs, self._key) if self._key else {}
-        return pl.DataFrame(parts if len(parts) == 1 else {"obs": obs, **parts})
-
-    def describer(self, source: Source) -> Describer:
-        """For one pass over a source, on one thread."""
-        responses = cache(lambda: data_by_model(source.lookup(["y"]), source.label))
-
-        def describe(model: str, keys: pl.DataFrame) -> pl.DataFrame:
-            rows = self._key_columns(obs := obs_of(keys))
-            if not self._y:
-                return rows
-            if "y" not in source.extras:
-                return rows.with_columns(y=pl.lit(None, self._y["y"]))
-            by_model = responses()
-            y = by_model[None if None in by_model else model].rows_for(obs)["y"]
-            return rows.with_columns(y.cast(self._y["y"]))
-
-        return describe
 
 
 def _label_types(source: Source) -> dict[str, pl.DataType]:
@@ -78,51 +34,48 @@ def _label_types(source: Source) -> dict[str, pl.DataType]:
     return {"chain": pl.Int64(), "draw": pl.Int64()}
 
 
-def _table_rows(table: Table, describe: Describer) -> Iterator[pl.DataFrame]:
-    columns = table.columns
-    own = {"chain": columns.chain, "draw": columns.draw} | columns.values
-    for batch in table.batches():
-        by_model = table.model is None
-        for rows in batch.partition_by(str(columns.model)) if by_model else [batch]:
-            model = table.model_of(rows)
-            values = rows.select(col(name).alias(role) for role, name in own.items() if name)
-            keys = describe(model, rows[list(columns.key)])
-            yield keys.hstack(values).with_columns(model=pl.lit(model))
+class _Blocks:
+    """Blocks put aside until the whole source has passed its checks."""
+
+    def __init__(self) -> None:
+        self._spill = SpillFile()
+        self._kept: list[tuple[Sample, dict[str, Spilled]]] = []
+
+    def add(self, sample: Sample, block: Block) -> None:
+        self._kept.append((sample, {n: self._spill.put(a) for n, a in block.values.items()}))
+
+    def close(self) -> None:
+        self._spill.close()
+
+    def rows(self, describe: Describer) -> Iterator[pl.DataFrame]:
+        for (model, keys, draws), values in self._kept:
+            step = max(1, _ROWS_PER_FRAME // len(draws))
+            for start in range(0, keys.height, step):
+                labels = describe(model, keys.slice(start, step))
+                which_key, which_draw = np.indices((labels.height, len(draws))).reshape(2, -1)
+                span = start * len(draws), (start + labels.height) * len(draws)
+                numbers = {
+                    name: from_numbers(self._spill.get(place, *span))
+                    for name, place in values.items()
+                }
+                labels = labels[as_rows(which_key)].hstack(draws.ids[as_rows(which_draw)])
+                yield labels.with_columns(model=pl.lit(model), **numbers)
 
 
-def _block_rows(source: Source, block: Block, describe: Describer) -> Iterator[pl.DataFrame]:
-    if not block.draws.ordered:
-        raise InputError(
-            f"{source.label} has draws in no order, which a draw column would give them. "
-            "Read it with Polars and explode its lists instead."
-        )
-    n_draws = len(block.draws)
-    step = max(1, _ROWS_PER_FRAME // max(1, n_draws))
-    for start in range(0, block.keys.height, step):
-        keys = describe(block.model, block.keys.slice(start, step))
-        which_key, which_draw = np.indices((keys.height, n_draws)).reshape(2, -1)
-        values = {
-            name: np.asarray(array[start : start + step], np.float64).ravel()
-            for name, array in block.values.items()
-        }
-        labels = keys[which_key].hstack(block.draws.ids[which_draw])
-        yield labels.with_columns(model=pl.lit(block.model), **values)
+def _rows(source: Source, shared: SharedColumns, *, numbered: bool) -> Iterator[pl.DataFrame]:
+    with closing(source.for_run()) as source:
+        # Folds have different draws, and values that are not finite are there to be inspected.
+        blocks, seen = run(source, as_it_is, _Blocks, Rules(unchecked=True, ragged=True))
+        with closing(blocks):
+            if numbered and not all(sample.draws.ordered for sample in seen.samples.values()):
+                raise InputError(
+                    f"{source.label} has draws in no order, which a draw column would give them. "
+                    "Read it with Polars and explode its lists instead."
+                )
+            yield from blocks.rows(shared.describer(source))
 
 
-def _rows(source: Source, shared: Shared) -> Iterator[pl.DataFrame]:
-    # On a copy, since a frame may be collected several times at once, as in a join with itself.
-    with closing(source.replace()) as source:
-        describe = shared.describer(source)
-        if isinstance(source, Table):
-            yield from _table_rows(source, describe)
-            return
-        assert isinstance(source, BlockSource)
-        for blocks in threaded_map(call, source.loaders(), most=2):
-            for block in blocks:
-                yield from _block_rows(source, block, describe)
-
-
-def _schema(sources: Sequence[Source], shared: Shared) -> pl.Schema:
+def _schema(sources: Sequence[Source], shared: SharedColumns) -> pl.Schema:
     labels = [_label_types(source) for source in sources]
     if any(set(types) != set(labels[0]) for types in labels):
         raise InputError(
@@ -142,7 +95,8 @@ def scan(
     """Read any source lazily as a long table, with a row per draw of each observation.
 
     The verbs take sources directly, and are faster that way. Use `scan` to filter, join or
-    inspect draws with Polars.
+    inspect draws with Polars. A repeated draw is refused here too, but missing draws and values
+    that are not finite are left for you to see.
 
     Parameters
     ----------
@@ -171,13 +125,14 @@ def scan(
     [('mu', 0.1), ('mu', 0.2)]
     """
     sources = open_variable(source, kind, read, lazy=True)
-    shared = Shared(sources)
+    shared = SharedColumns(sources)
     schema = _schema(sources, shared)
 
     def produce(predicate: pl.Expr | None) -> Iterator[pl.DataFrame]:
         for member in sources:
             if not excludes_model(predicate, member.model):
-                yield from (_as(schema, rows, member) for rows in _rows(member, shared))
+                found = _rows(member, shared, numbered="draw" in schema)
+                yield from (_as(schema, rows, member) for rows in found)
 
     return deferred("scan", schema, produce)
 

@@ -9,18 +9,19 @@ from typing import Any, Unpack
 import polars as pl
 
 from polars_loo.errors import InputError, join_names, shown
-from polars_loo.keys import KeyedTable, as_frame
-from polars_loo.refitting.fits import A_REFIT, Refit, Refitter
+from polars_loo.frames import as_frame
+from polars_loo.keys import KeyedTable
+from polars_loo.observations import Observations, Response
+from polars_loo.pointwise.reliability import warned_of
+from polars_loo.posterior import Refit
+from polars_loo.refitting.fits import A_REFIT, Refitter
 from polars_loo.refitting.leaks import partners, summarised
-from polars_loo.refitting.observations import Observations, group_target
-from polars_loo.refitting.results import Response, as_rows, assembled, earlier_rows
+from polars_loo.refitting.results import assembled, earlier_rows, named_response, task_rows
 from polars_loo.refitting.tasks import Task, by_model, run_tasks
-from polars_loo.refitting.verdicts import warn_of_unreliable
 from polars_loo.schema import Names, names
-from polars_loo.sources import DrawsLike, ReadOptions, Request
-from polars_loo.verbs.score.kfold import kfold_target
-from polars_loo.verbs.score.loo import score_draws
-from polars_loo.verbs.score.waic import waic_method
+from polars_loo.scoring.folds import full_lpd, lpd_of, with_full_fit
+from polars_loo.scoring.targets import group_target, kfold_target
+from polars_loo.sources import DrawsLike, ReadOptions, Request, open_sources
 
 
 def cross_validate(
@@ -30,7 +31,7 @@ def cross_validate(
     full: DrawsLike = None,
     group: Names | None = None,
     data: Any = None,
-    y: str | pl.Expr | None = None,
+    y: Response = None,
     resume: Any = None,
     executor: Executor | None = None,
     **read: Unpack[ReadOptions],
@@ -81,14 +82,14 @@ def cross_validate(
     """
     request, models = Request(read), by_model(refit, callable, A_REFIT, "cross_validate")
     split = _split(folds, group, data, read.get("obs"))
-    observations, units = split.observations, split.units()
-    response = Response.of(observations, y)
+    units = split.units()
+    observations, y = named_response(split.observations, y)
     earlier = earlier_rows(resume, "cross_validate", models, split.target, units, "fold")
     lpd = {} if full is None else _full_lpd(full, list(models), split, group, request)
 
     def tasks() -> Iterator[Task]:
         for name, function in models.items():
-            refitter = Refitter(name, function, observations, request, response.in_fit)
+            refitter = Refitter(name, function, observations, request, y)
             unfinished = list(split.unfinished(earlier.get(name), name))
             pairs = partners([rows["obs"] for rows in unfinished])
             for rows, (pair, partner) in zip(unfinished, pairs, strict=True):
@@ -96,20 +97,14 @@ def cross_validate(
                     f"refitting model {name!r} without fold {shown(rows['fold'][0])} "
                     f"(observation {join_names(rows['obs'], rows.height, most=3)})"
                 )
-                work = partial(_score_fold, refitter, response, rows, split.target, pair, partner)
+                work = partial(_score_fold, refitter, rows, split.target, pair, partner)
                 yield Task(place, work)
 
     def assemble(parts: list[pl.DataFrame]) -> pl.DataFrame:
         covariates = observations if group is None and data is not None else None
         key = names(group) or observations.key
         table = assembled(parts, list(models), units, key, covariates)
-        if not lpd:
-            return table
-        own = pl.concat(
-            lpd[str(name)].rows_for(rows["obs"])["lpd"]
-            for (name,), rows in table.group_by("model", maintain_order=True)
-        )
-        return table.with_columns(lpd=own, p_eff=own - table["elpd"])
+        return with_full_fit(table, lpd) if lpd else table
 
     table = run_tasks(
         "plo.cross_validate",
@@ -119,7 +114,7 @@ def cross_validate(
         advice="Pass it as resume= to fit only the other folds.",
         earlier=list(earlier.values()),
     )
-    return warn_of_unreliable(table)
+    return warned_of(table)
 
 
 @dataclass(frozen=True)
@@ -150,15 +145,13 @@ def _split(folds: Any, group: Names | None, data: Any, obs: Names | None) -> _Sp
     if isinstance(folds, str):
         if data is None:
             raise InputError(f"folds={folds!r} names a column of data=. Pass that too.")
-        observations = Observations.of(data, obs)
+        observations = Observations.of_table(data, obs)
         fold = observations.labels(folds, "folds=")
     else:
         observations = _observations_of(folds, obs)
         fold = observations.labels("fold", "folds=")
         if data is not None:
-            known = Observations.of(data, observations.key).table
-            rows = KeyedTable(known, ["obs"]).rows_for(observations.obs)
-            observations = replace(observations, table=rows.with_columns(obs=observations.obs))
+            observations = _described(observations, data)
     rows = pl.DataFrame({"obs": observations.obs, "fold": fold})
     if fold.n_unique() < 2:
         raise InputError("There is one fold, which leaves nothing to fit. Make two or more.")
@@ -178,6 +171,19 @@ def _split(folds: Any, group: Names | None, data: Any, obs: Names | None) -> _Sp
     return _Split(observations, rows, target)
 
 
+def _described(listed: Observations, data: Any) -> Observations:
+    """The rows of `data` that are listed, in their own order and under the list's keys."""
+    known = Observations.of_table(data, listed.key)
+    known.covariates(listed.obs)
+    assert known.data and listed.data
+    rows = known.data.table.filter(listed.data.find(known.data.table["obs"])[1])
+    keys = listed.covariates(rows["obs"])
+    return Observations(
+        listed.key,
+        rows.with_columns(keys[name] for name in {"obs", *listed.key} & set(keys.columns)),
+    )
+
+
 def _observations_of(folds: Any, obs: Names | None) -> Observations:
     """In the frame from `plo.folds`, every column but `fold` belongs to the key."""
     schema = as_frame(folds, "folds=").collect_schema()
@@ -187,12 +193,11 @@ def _observations_of(folds: Any, obs: Names | None) -> Observations:
             f"folds= has the columns {join_names(schema)}, and needs the key and 'fold'. Pass the "
             "frame from plo.folds(data)."
         )
-    return Observations.of(folds, key, "folds=")
+    return Observations.of_table(folds, key, "folds=")
 
 
 def _score_fold(
     refitter: Refitter,
-    response: Response,
     rows: pl.DataFrame,
     target: str,
     pair: int,
@@ -201,7 +206,7 @@ def _score_fold(
     labels = rows.get_column("group", default=None)
     with refitter.without(rows["obs"], partner) as fit:
         scores = fit.scores("kfold", labels).with_columns(pl.lit(rows["fold"]).first())
-        table = as_rows(scores, refitter.model, target, response.totals(fit, labels), ["fold"])
+        table = task_rows(scores, refitter.model, target, fit.response(labels), ["fold"])
     return table.with_columns(summarised(fit.contrast, refitter.model, pair))
 
 
@@ -209,14 +214,14 @@ def _full_lpd(
     full: DrawsLike, models: list[str], split: _Split, group: Names | None, request: Request
 ) -> dict[str, KeyedTable]:
     """Computed before any refit, so that a mistake in `full=` costs none."""
-    method = waic_method(judged=False)
-    data = None if group is None else split.observations.table
-    table = score_draws("lpd", full, request, method, group=group, data=data, y=None, executor=None)
-    table, lpd = table.lazy().collect(), {}
-    for model in models:
-        alone = len(models) == table["model"].n_unique() == 1
-        if (own := table if alone else table.filter(model=model)).is_empty():
-            raise InputError(f"full= has no model {model!r}. Name its models as the refits are.")
-        lpd[model] = KeyedTable(own["obs", "lpd"], ["obs"], f"Model {model!r} in full=")
-        lpd[model].rows_for(split.units())
+    sources, data = (
+        open_sources(full, request),
+        split.observations.covariates(split.observations.obs),
+    )
+    found = full_lpd(sources, drop_nan=request.drop_nan, group=group, data=data)
+    if len(models) == len(found) == 1:  # One model need not be named twice.
+        found = dict(zip(models, found.values(), strict=True))
+    lpd = {model: lpd_of(found, model) for model in models}
+    for own in lpd.values():
+        own.rows_for(split.units())
     return lpd

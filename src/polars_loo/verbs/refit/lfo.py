@@ -12,24 +12,24 @@ import polars as pl
 
 from polars_loo.errors import InputError, shown
 from polars_loo.keys import KeyedTable
+from polars_loo.observations import Observations, Response
 from polars_loo.pointwise import reliability
-from polars_loo.posterior import Floats
-from polars_loo.refitting.fits import A_REFIT, Refit, Refitter, Sums
+from polars_loo.pointwise.reliability import CHAINS_DISAGREE, distrusted, warned_of
+from polars_loo.posterior import Floats, Refit
+from polars_loo.refitting.fits import A_REFIT, Refitter
 from polars_loo.refitting.leaks import summarised
-from polars_loo.refitting.observations import Observations
-from polars_loo.refitting.results import Response, as_rows, assembled, earlier_rows
+from polars_loo.refitting.results import assembled, earlier_rows, named_response, task_rows
 from polars_loo.refitting.tasks import Step, Task, by_model, run_tasks
-from polars_loo.refitting.verdicts import (
-    ORIGINAL_K,
-    REFIT,
-    checked_threshold,
-    warn_of_unreliable,
-    weighted_scores,
-)
+from polars_loo.refitting.verdicts import ORIGINAL_K, REFIT, checked_threshold, weighted_scores
 from polars_loo.schema import Names, names
 from polars_loo.sources import DrawIndex, ReadOptions, Request
+from polars_loo.sources.arrays import Arrays
 
 _ADDED = (ORIGINAL_K, "n_fitted")
+# ISO 8601: a year, and then a quarter, a week, or a month with any day and time, in UTC or no zone.
+_SORTS_AS_TEXT = (
+    r"^[12]\d{3}(-?Q[1-4]|-?W[0-5]\d|-(0[1-9]|1[0-2])(-[0-3]\d([T ][0-2]\d(:[\d.]+)*Z?)?)?)?$"
+)
 
 
 def lfo(
@@ -40,7 +40,7 @@ def lfo(
     horizon: int = 1,
     time: Names | None = None,
     k_threshold: float | None = None,
-    y: str | pl.Expr | None = None,
+    y: Response = None,
     resume: Any = None,
     executor: Executor | None = None,
     **read: Unpack[ReadOptions],
@@ -48,7 +48,8 @@ def lfo(
     """Score how well a series' next steps are predicted from its past alone.
 
     The model is fitted to the first steps. Later ones are taken in by importance sampling, and it
-    is fitted again whenever the Pareto k of those weights is too high.
+    is fitted again whenever the Pareto k of those weights is too high. If that never happens,
+    one more fit checks that `refit` really leaves the future out.
 
     Parameters
     ----------
@@ -102,16 +103,15 @@ def lfo(
     (40, 'lfo(history=20, horizon=1)', 1)
     """
     request, models = Request(read), by_model(refit, callable, A_REFIT, "lfo")
-    observations = Observations.of(data, read.get("obs"))
+    observations, y = named_response(Observations.of_table(data, read.get("obs")), y)
     series = _series(observations, time, history, horizon)
-    response, limit = Response.of(observations, y), checked_threshold(k_threshold)
+    limit = checked_threshold(k_threshold)
     predicted = series.labels[series.origins]
     earlier = earlier_rows(resume, "lfo", models, series.target, predicted, *_ADDED)
     walkers = [
         _Walker(
-            Refitter(name, function, observations, request, response.in_fit),
+            Refitter(name, function, observations, request, y),
             series,
-            response,
             series.unfinished(earlier.get(name)),
             limit,
         )
@@ -128,7 +128,7 @@ def lfo(
         total=sum(len(walker.origins) for walker in walkers),
         earlier=list(earlier.values()),
     )
-    return warn_of_unreliable(table)
+    return warned_of(table)
 
 
 @dataclass(frozen=True)
@@ -166,6 +166,7 @@ def _series(observations: Observations, time: Names | None, history: int, horizo
             f"The key is {times.dtype}, which does not say which observation comes first. Name the "
             "column that does with time=."
         )
+    _check_order(times)
     rows = pl.DataFrame({"obs": observations.obs, "step": times.rank("dense") - 1})
     rows, count = rows.sort("step", "obs"), times.n_unique()
     whole = all(isinstance(n, int | np.integer) and n >= 1 for n in (history, horizon))
@@ -178,13 +179,31 @@ def _series(observations: Observations, time: Names | None, history: int, horizo
     return _Series(rows, labels, range(history, count - horizon + 1), horizon)
 
 
+def _check_order(times: pl.Series) -> None:
+    """Text sorts by the alphabet, so a fit could see the future."""
+    for part in times.struct.unnest() if times.dtype == pl.Struct else [times]:
+        if part.dtype.is_float() and not part.is_finite().all():
+            raise InputError(
+                f"A time is {part.filter(~part.is_finite())[0]}. Give each observation a time."
+            )
+        if part.dtype in (pl.String, pl.Categorical):
+            text = part.cast(pl.String)
+            # With one shape for all, each digit stands above the same digit.
+            alike = text.str.replace_all(r"\d", "0").n_unique() == 1
+            if not (alike and text.str.contains(_SORTS_AS_TEXT).all()):
+                raise InputError(
+                    f"time= is text, such as {text[0]!r}, whose alphabetical order need not be "
+                    "that of time. Convert it, as .str.to_date(format) does for dates, or make it "
+                    "an Enum that lists the steps in order."
+                )
+
+
 @dataclass(frozen=True)
 class _Walker:
     """Takes one model through the series, with a task for each fit."""
 
     refitter: Refitter
     series: _Series
-    response: Response
     origins: frozenset[int]
     k_threshold: float | None
 
@@ -210,28 +229,49 @@ class _Walker:
         theirs = None if partner is None else series.future(partner)["obs"]
         with self.refitter.without(future["obs"], theirs) as fit:
             sums = fit.sums(future["step"])
-            y = self.response.totals(fit, future["step"])
+            y = fit.response(future["step"])
         rows, next_trigger = self._predictions(sums, start)
         count = len(rows)
         k = [trigger, *(row["pareto_k"] for row in rows[1:])]
-        scores = weighted_scores(rows).with_columns(
+        scores = distrusted(weighted_scores(rows), pl.col("disagree"), CHAINS_DISAGREE)
+        scores = fit.with_faults(scores).with_columns(
             pl.Series(ORIGINAL_K, k, pl.Float64).fill_nan(None),
             obs=series.labels.slice(start, count),
             n_fitted=pl.lit(start, pl.Int64),
         )
-        table = as_rows(scores, model, series.target, None if y is None else y.head(count), _ADDED)
+        table = task_rows(
+            scores, model, series.target, None if y is None else y.head(count), _ADDED
+        )
         if partner is None:
-            contrast, opened = summarised(sums.log_lik[:count].sum(axis=0), model, start), start
+            contrast, opened = (
+                summarised(sums.read(0, count)["log_lik"].sum(axis=0), model, start),
+                start,
+            )
         else:
             contrast, opened = summarised(fit.contrast, model, partner), None
+        if count == len(series.origins) > 1:
+            contrast = self._checked_by_another_fit(sums, start, count)
         after = None if next_trigger is None else self._task(start + count, next_trigger, opened)
         return Step(table.with_columns(contrast), count, after)
 
-    def _predictions(self, future: Sums, start: int) -> tuple[list[dict[str, Any]], float | None]:
+    def _checked_by_another_fit(self, future: Arrays, start: int, count: int) -> pl.Expr:
+        """One fit that serves for the whole series has no partner, and may have seen all of it."""
+        model, futures = (
+            self.refitter.model,
+            [self.series.future(start + n) for n in (count - 1, 0)],
+        )
+        with self.refitter.without(futures[0]["obs"], futures[1]["obs"]) as fit:
+            fit.sums(futures[0]["step"])
+        own = summarised(future.read(0, count - 1)["log_lik"].sum(axis=0), model, start)
+        is_first = pl.int_range(pl.len()) == 0
+        return pl.when(is_first).then(summarised(fit.contrast, model, start)).otherwise(own)
+
+    def _predictions(self, future: Arrays, start: int) -> tuple[list[dict[str, Any]], float | None]:
         """The rows that one fit is good for, and the k that ends them if a refit is due."""
+        from polars_loo.kernels.agreement import disagree
         from polars_loo.kernels.importance import estimate, smoothed
 
-        log_lik, draws = future
+        log_lik, draws = future.read(0, future.keys.height)["log_lik"], future.draws
         limit = self.k_threshold
         limit = reliability.k_threshold(len(draws)) if limit is None else limit
         rows: list[dict[str, Any]] = []
@@ -247,6 +287,7 @@ class _Walker:
             rows.append(
                 estimate(weights.log, ahead, r_eff)._asdict()
                 | {"pareto_k": weights.pareto_k, "r_eff": r_eff, "n_draws": len(draws)}
+                | {"disagree": disagree(np.stack([ahead, log_ratios]), draws.pieces).any()}
                 | {"outcome": weights.outcome if seen else 0.0, "method": "psis" if seen else REFIT}
             )
             log_ratios += log_lik[seen]

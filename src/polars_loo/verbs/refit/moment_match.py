@@ -11,7 +11,9 @@ import numpy as np
 import polars as pl
 
 from polars_loo.errors import InputError, join_names, shown
+from polars_loo.observations import Observations
 from polars_loo.pointwise import reliability
+from polars_loo.pointwise.reliability import APPROXIMATE, CHAINS_DISAGREE, DRAWS_MISSING, distrusted
 from polars_loo.posterior import (
     A_POSTERIOR,
     Floats,
@@ -20,17 +22,18 @@ from polars_loo.posterior import (
     is_posterior,
     likelihood_of,
 )
-from polars_loo.refitting.observations import Observations
 from polars_loo.refitting.repair import Flagged, Repair
 from polars_loo.refitting.tasks import Task, working_on
-from polars_loo.refitting.verdicts import REFIT, checked_threshold, distrusted, weighted_scores
+from polars_loo.refitting.verdicts import REFIT, checked_threshold, weighted_scores
 from polars_loo.schema import Names
+from polars_loo.verbs.laziness import lazy_if_input_is
 
 METHOD = "moment_match"
 NOT_MATCHED = "moments not matched"
 _DRAWS_TO_TEST = 1000
 
 
+@lazy_if_input_is
 def moment_match(
     pointwise: Any,
     posterior: Posterior | dict[str, Posterior],
@@ -41,7 +44,7 @@ def moment_match(
     data: Any = None,
     obs: Names | None = None,
     executor: Executor | None = None,
-) -> Any:
+) -> pl.DataFrame | pl.LazyFrame:
     """Repair unreliable rows by moving the draws towards the posterior without the observation.
 
     Parameters
@@ -103,6 +106,12 @@ def _plan(
     k_threshold: float | None,
     max_steps: int,
 ) -> Iterator[Task]:
+    # Moving draws that are not from the posterior would only hide that.
+    flagged = [
+        one
+        for one in flagged
+        if one.row["note"] not in (CHAINS_DISAGREE, APPROXIMATE, DRAWS_MISSING)
+    ]
     if not (flagged := [one for one in flagged if one.row["method"] != REFIT]):
         return
     if other := {one.row["method"] for one in flagged} - {"psis", METHOD, None}:

@@ -9,16 +9,20 @@ from typing import Any, Unpack
 import polars as pl
 
 from polars_loo.errors import shown
-from polars_loo.refitting.fits import A_REFIT, Refit, Refitter
+from polars_loo.observations import Observations
+from polars_loo.pointwise.reliability import APPROXIMATE, CHAINS_DISAGREE, NOT_LEFT_OUT, distrusted
+from polars_loo.posterior import Refit
+from polars_loo.refitting.fits import A_REFIT, Refitter
 from polars_loo.refitting.leaks import partners, summarised
-from polars_loo.refitting.observations import Observations
 from polars_loo.refitting.repair import Flagged, Repair
 from polars_loo.refitting.tasks import Task
-from polars_loo.refitting.verdicts import NOT_LEFT_OUT, REFIT, checked_threshold, distrusted
+from polars_loo.refitting.verdicts import REFIT, checked_threshold
 from polars_loo.schema import Names
 from polars_loo.sources import ReadOptions, Request
+from polars_loo.verbs.laziness import lazy_if_input_is
 
 
+@lazy_if_input_is
 def reloo(
     pointwise: Any,
     refit: Refit | dict[str, Refit],
@@ -28,7 +32,7 @@ def reloo(
     data: Any = None,
     executor: Executor | None = None,
     **read: Unpack[ReadOptions],
-) -> Any:
+) -> pl.DataFrame | pl.LazyFrame:
     """Repair unreliable rows with one refit each. `moment_match` first leaves fewer of them.
 
     Parameters
@@ -99,7 +103,8 @@ def _repair(
     refitter: Refitter, flagged: Flagged, pair: int, partner: pl.Series | None
 ) -> pl.DataFrame:
     with refitter.without(flagged.members, partner) as fit:
-        scores = fit.scores(REFIT, labels=pl.zeros(len(flagged.members), eager=True))
+        count = len(flagged.members)
+        scores = fit.scores(REFIT, labels=pl.zeros(count, eager=True) if count > 1 else None)
     if _as_good_as_full_fit(flagged.row, scores.row(0, named=True)):
         scores = distrusted(scores, pl.lit(True), NOT_LEFT_OUT)
     return flagged.replaced(scores).with_columns(summarised(fit.contrast, refitter.model, pair))
@@ -110,7 +115,7 @@ def _as_good_as_full_fit(old: dict[str, Any], new: dict[str, Any]) -> bool:
 
     Under a true refit, lpd − elpd = log(E[L²] / E[L]²), which the refit's own error tells.
     """
-    if old["lpd"] is None:
+    if old["lpd"] is None or {old["note"], new["note"]} & {CHAINS_DISAGREE, APPROXIMATE}:
         return False
     relative_variance = math.expm1(new["mcse"] ** 2) * new["ess"]
     old_size = (old["n_draws"] or new["n_draws"]) * (old["r_eff"] or 1.0)

@@ -5,21 +5,26 @@ from typing import Any, Unpack
 
 import polars as pl
 
+from polars_loo.observations import Response
 from polars_loo.schema import Names
-from polars_loo.sources import DrawsLike, ReadOptions, Request
-from polars_loo.verbs.score.loo import REff, psis_method, score_draws
+from polars_loo.scoring.psis import REff, psis_statistic
+from polars_loo.scoring.table import score_draws
+from polars_loo.sources import DrawsLike
+from polars_loo.sources.request import ReadOptions, Request
+from polars_loo.verbs.laziness import lazy_if_input_is
 
 
+@lazy_if_input_is
 def cpo(
     draws: DrawsLike,
     *,
     r_eff: REff = "auto",
     group: Names | None = None,
     data: Any = None,
-    y: str | pl.Expr | None = None,
+    y: Response = None,
     executor: Executor | None = None,
     **read: Unpack[ReadOptions],
-) -> Any:
+) -> pl.DataFrame | pl.LazyFrame:
     """LOO by the harmonic mean of the likelihood (Gelfand and Dey 1994).
 
     `elpd` is log CPO, and its total the LPML. Nothing is smoothed, so a row is unreliable from
@@ -31,7 +36,7 @@ def cpo(
     -30.5
     """
     request = Request(read)
-    method = psis_method(r_eff, drop_nan=request.drop_nan, smoothing=False)
+    statistic = psis_statistic(r_eff, drop_nan=request.drop_nan, smoothing=False)
     return score_draws(
-        "cpo", draws, request, method, group=group, data=data, y=y, executor=executor
+        "cpo", "cpo", statistic, draws, request, group=group, data=data, y=y, executor=executor
     )

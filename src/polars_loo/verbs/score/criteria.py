@@ -1,7 +1,6 @@
 """The information criteria side by side, from one pass over the draws."""
 
 import math
-from collections.abc import Iterator
 from concurrent.futures import Executor
 from functools import partial
 from numbers import Real
@@ -11,17 +10,20 @@ import numpy as np
 import polars as pl
 
 from polars_loo.engine.driver import Rules
-from polars_loo.engine.statistic import Columns, Scored, Statistic, empty_table, score
+from polars_loo.engine.results import Tables, for_each_source
+from polars_loo.engine.statistic import Columns, Statistic, score
 from polars_loo.errors import ComparisonWarning, InputError, join_names, warn
 from polars_loo.frames import each_model
-from polars_loo.keys import KeyedTable
-from polars_loo.observations import Facts
-from polars_loo.pointwise.reliability import MAX_PENALTY, Unreliable, verdict_columns
-from polars_loo.runtime.lazy import eager_or_deferred
+from polars_loo.observations import Observations
+from polars_loo.pointwise.reliability import MAX_PENALTY, warning_of_unreliable
+from polars_loo.runtime.lazy import is_lazy
 from polars_loo.schema import stack_models
 from polars_loo.scoring.per_draw import for_model
-from polars_loo.sources import Block, DrawsLike, ReadOptions, Request, is_lazy, open_sources
-from polars_loo.verbs.score.loo import REff, checked_r_eff, psis_columns
+from polars_loo.scoring.psis import REff, checked_r_eff, psis_columns
+from polars_loo.scoring.table import pointwise_columns, with_sampler_faults
+from polars_loo.sources import Block, DrawsLike, ReadOptions, Request, open_sources
+from polars_loo.sources.base import Source
+from polars_loo.verbs.laziness import lazy_if_input_is
 
 _TERMS = ["looic", "p_loo", "waic", "p_waic", "lpml", "mean_deviance", "dic", "p_dic"]
 _TOTALS = [
@@ -30,6 +32,12 @@ _TOTALS = [
     *("aic", "aicc", "bic", "n_params"),
 ]
 _COUNTS = ["n_unreliable_loo", "n_unreliable_waic"]
+_MEANS = ("mean", "variance", "lpml")
+_SCHEMA = pl.Schema(
+    {"model": pl.String, "n_obs": pl.Int64}
+    | dict.fromkeys(_TOTALS, pl.Float64)
+    | dict.fromkeys(_COUNTS, pl.Int64)
+)
 
 
 def _columns(block: Block, r_eff: float | None) -> Columns:
@@ -56,14 +64,14 @@ def _number(given: Any, model: str, option: str) -> float | None:
     return None if value is None else float(value)
 
 
-def _at_mean(given: Any, rows: pl.DataFrame, facts: Facts) -> pl.Series | None:
+def _at_mean(given: Any, rows: pl.DataFrame, known: Observations) -> pl.Series | None:
     """The log-likelihood of each row at the posterior mean, if it was given per observation."""
     model = rows["model"][0]
     given = for_model(given, model)
     if given is None or isinstance(given, Real):
         return None
     if isinstance(given, str | pl.Expr):
-        values = facts.column(rows, given, "log_lik_at_mean=")
+        values = known.column(given, "log_lik_at_mean=").beside(rows)
     elif isinstance(given, pl.DataFrame):
         name = next(
             (name for name in ("log_lik_at_mean", "log_lik") if name in given.columns), None
@@ -73,8 +81,7 @@ def _at_mean(given: Any, rows: pl.DataFrame, facts: Facts) -> pl.Series | None:
                 "The table in log_lik_at_mean= needs a column 'log_lik'; it has "
                 f"{join_names(given.columns)}."
             )
-        known = KeyedTable(given, facts.source.key.names(), "log_lik_at_mean=")
-        values = known.rows_for(rows["obs"])[name]
+        values = known.keyed(given, "log_lik_at_mean=").rows_for(rows["obs"])[name]
     else:
         values = pl.Series(np.asarray(given, float).ravel())
     if len(values) != rows.height or not values.cast(pl.Float64).is_finite().fill_null(False).all():
@@ -85,11 +92,11 @@ def _at_mean(given: Any, rows: pl.DataFrame, facts: Facts) -> pl.Series | None:
     return values.cast(pl.Float64)
 
 
-def _terms(rows: pl.DataFrame, at_mean: pl.Series | None) -> pl.DataFrame:
+def _terms(rows: pl.DataFrame, at_mean: pl.Series | None, p_v: float | None) -> pl.DataFrame:
     deviance = -2 * pl.col("mean")
     p_dic = pl.lit(None, pl.Float64) if at_mean is None else deviance + 2 * pl.lit(at_mean)
     return rows.with_columns(
-        verdict_columns(rows["verdict"].to_numpy()),
+        p_v=pl.lit(p_v, pl.Float64),
         looic=-2 * pl.col("elpd"),
         p_loo=pl.col("lpd") - pl.col("elpd"),
         waic=-2 * (pl.col("lpd") - pl.col("variance")),
@@ -100,9 +107,7 @@ def _terms(rows: pl.DataFrame, at_mean: pl.Series | None) -> pl.DataFrame:
     )
 
 
-def _totals(
-    terms: pl.DataFrame, scored: Scored, at_mean: Any, max_log_lik: Any, n_params: Any
-) -> dict[str, Any]:
+def _totals(terms: pl.DataFrame, at_mean: Any, max_log_lik: Any, n_params: Any) -> dict[str, Any]:
     model, n = terms["model"][0], terms.height
     row: dict[str, Any] = {
         name: None if terms[name].has_nulls() else terms[name].sum() for name in _TERMS
@@ -118,11 +123,8 @@ def _totals(
             "means little. Use LOO.",
             ComparisonWarning,
         )
-    draws = scored.ledger.samples[model].draws
-    # Without labels, draws cannot be paired across observations.
-    if draws.ordered and len(draws) > 1:
-        row["p_v"] = 2 * float(scored.per_draw[model].var(ddof=1))
-        row["dic_v"] = row["mean_deviance"] + row["p_v"]
+    if (p_v := terms["p_v"][0]) is not None:
+        row |= {"p_v": p_v, "dic_v": row["mean_deviance"] + p_v}
     peak, d = _number(max_log_lik, model, "max_log_lik"), _number(n_params, model, "n_params")
     if peak is not None and d is not None:
         row |= {"aic": -2 * peak + 2 * d, "bic": -2 * peak + d * math.log(n)}
@@ -133,6 +135,7 @@ def _totals(
     return {**row, "model": model, "n_obs": n, "n_params": d, **dict(counts)}
 
 
+@lazy_if_input_is
 def criteria(
     draws: DrawsLike,
     *,
@@ -144,7 +147,7 @@ def criteria(
     data: Any = None,
     executor: Executor | None = None,
     **read: Unpack[ReadOptions],
-) -> Any:
+) -> pl.DataFrame | pl.LazyFrame:
     """LOOIC, WAIC, DIC, LPML, AIC, AICc and BIC. What needs an input that is not given is null.
 
     All but `lpml` are on the deviance scale, where lower is better. For several models, give each
@@ -174,41 +177,45 @@ def criteria(
     (61.1, 61.1, None, 61.3)
     """
     request = Request(read)
-    sources = open_sources(draws, request)
-    columns = ("elpd", "lpd", "verdict", "mean", "variance", "lpml")
     statistic = Statistic(
         partial(_columns, r_eff=checked_r_eff(r_eff)),
-        columns,
-        Rules(drop_nan=request.drop_nan, marks="elpd"),
+        ("elpd", "lpd", "note_code", *_MEANS),
+        Rules(drop_nan=request.drop_nan, nan_column="elpd"),
         per_draw=True,
     )
-    schema = pl.Schema(
-        {"model": pl.String, "n_obs": pl.Int64}
-        | dict.fromkeys(_TOTALS, pl.Float64)
-        | dict.fromkeys(_COUNTS, pl.Int64)
+
+    def terms(source: Source) -> pl.DataFrame:
+        known, scored = Observations.of_source(source, data), score(source, statistic, executor)
+        table = with_sampler_faults(pointwise_columns(scored.table, "psis", _MEANS), source)
+        parts = [_terms(table.clear(), None, None)]
+        for model, rows in each_model(table):
+            # Without labels, draws cannot be paired across observations.
+            paired = scored.seen.samples[model].draws.ordered and rows["n_draws"][0] > 1
+            p_v = 2 * float(scored.per_draw[model].var(ddof=1)) if paired else None
+            parts.append(_terms(rows, _at_mean(log_lik_at_mean, rows, known), p_v))
+        return pl.concat(parts)
+
+    def results(tables: Tables) -> Tables:
+        found, seen = [], []
+        for table in warning_of_unreliable(tables):
+            totals = [
+                _totals(rows, log_lik_at_mean, max_log_lik, n_params)
+                for _, rows in each_model(table)
+            ]
+            found.append(
+                table["model", "obs", *_TERMS] if pointwise else pl.DataFrame(totals, _SCHEMA)
+            )
+            seen += [row["model"] for row in totals]
+        if seen:
+            _check_names(
+                seen, log_lik_at_mean=log_lik_at_mean, max_log_lik=max_log_lik, n_params=n_params
+            )
+        yield stack_models(found)
+
+    sources, lazy = open_sources(draws, request), is_lazy(draws)
+    return for_each_source(
+        "criteria", sources, terms, lazy=lazy, executor=executor, skips="nothing", through=results
     )
-    shares = ["model", "obs", *_TERMS]
-    if pointwise:
-        schema = stack_models(
-            [_terms(empty_table(source, statistic), None)[shares] for source in sources]
-        ).schema
-
-    def tables(_: pl.Expr | None) -> Iterator[pl.DataFrame]:
-        unreliable, results, seen = Unreliable(), [], []
-        for source, scored in zip(sources, score(sources, statistic, executor), strict=True):
-            for _model, rows in each_model(scored.table):
-                terms = _terms(rows, _at_mean(log_lik_at_mean, rows, Facts(source, data)))
-                unreliable.add(terms)
-                totals = _totals(terms, scored, log_lik_at_mean, max_log_lik, n_params)
-                results.append(terms[shares] if pointwise else pl.DataFrame([totals], schema))
-                seen.append(totals["model"])
-        _check_names(
-            seen, log_lik_at_mean=log_lik_at_mean, max_log_lik=max_log_lik, n_params=n_params
-        )
-        unreliable.warn()
-        yield stack_models(results)
-
-    return eager_or_deferred("criteria", schema, tables, lazy=is_lazy(draws))
 
 
 def _check_names(models: list[str], **inputs: Any) -> None:

@@ -6,7 +6,8 @@ import numpy as np
 import polars as pl
 
 from polars_loo.errors import InputError, join_names
-from polars_loo.keys import as_frame, with_default_key
+from polars_loo.frames import as_frame
+from polars_loo.keys import with_default_key
 from polars_loo.schema import Names, col, names, obs_of
 
 

@@ -6,13 +6,14 @@ from typing import Any
 import polars as pl
 
 from polars_loo.errors import InputError, check_choice, join_names
-from polars_loo.keys import KeyedTable, as_frame, key_of
+from polars_loo.frames import as_frame
+from polars_loo.keys import KeyedTable, key_of
 from polars_loo.pointwise.inputs import as_pointwise
 from polars_loo.pointwise.table import strict_sum
 from polars_loo.pointwise.totals import APPROXIMATION
-from polars_loo.runtime.lazy import eager_or_deferred
+from polars_loo.runtime.lazy import eager_or_deferred, is_lazy
 from polars_loo.schema import PRIVATE, Names, as_obs, col, horizon_of, names
-from polars_loo.sources import is_lazy
+from polars_loo.verbs.laziness import lazy_if_input_is
 
 LOG_JACOBIAN = "log_jacobian"
 """The column that keeps what has been added, so that a repair can add it again."""
@@ -20,6 +21,7 @@ LOG_JACOBIAN = "log_jacobian"
 _ON_THE_OLD_SCALE = ("mean", "sd", "q5", "q50", "q95", "crps", "scrps")
 
 
+@lazy_if_input_is
 def jacobian(
     pointwise: Any,
     log_det: str | pl.Expr,
@@ -28,7 +30,7 @@ def jacobian(
     data: Any = None,
     y: str | pl.Expr | None = None,
     models: Names | None = None,
-) -> Any:
+) -> pl.DataFrame | pl.LazyFrame:
     """Turn the scores of a model of z = g(y) into scores of y, to compare it with models of y.
 
     Parameters
@@ -67,9 +69,9 @@ def jacobian(
     data = None if data is None else as_frame(data).lazy()
     if y is None:
         y = "y" if data is not None and "y" in data.collect_schema() else pl.lit(None)
-    log_det_of, y_of = (_column(given, schema, data, group) for given in (log_det, y))
 
-    def convert(table: pl.DataFrame) -> pl.DataFrame:
+    def convert(table: pl.DataFrame, data: pl.DataFrame | None) -> pl.DataFrame:
+        log_det_of, y_of = (_column(given, schema, data, group) for given in (log_det, y))
         chosen = table["model"].is_in(names(models) or table["model"].unique().to_list())
         added = log_det_of(table)
         _check(table, chosen, added, grouped=group is not None)
@@ -79,14 +81,15 @@ def jacobian(
         table = frame.collect()
         for model in names(models):
             check_choice("models", model, table["model"].unique().sort())
-        yield convert(table)
+        yield convert(table, None if data is None else data.collect())
 
-    result = convert(pl.DataFrame(schema=schema)).schema
+    no_data = None if data is None else pl.DataFrame(schema=data.collect_schema())
+    result = convert(pl.DataFrame(schema=schema), no_data).schema
     return eager_or_deferred("jacobian", result, converted, lazy=is_lazy(pointwise))
 
 
 def _column(
-    given: str | float | pl.Expr, schema: pl.Schema, data: pl.LazyFrame | None, group: Names | None
+    given: str | float | pl.Expr, schema: pl.Schema, data: pl.DataFrame | None, group: Names | None
 ) -> Callable[[pl.DataFrame], pl.Series]:
     """How to get an expression's value for each row of the table: from `data` if it can be."""
     if not isinstance(given, pl.Expr):
@@ -94,7 +97,7 @@ def _column(
     expr, roots = given.cast(pl.Float64).alias(PRIVATE), set(given.meta.root_names())
     if data is not None and roots <= set(data.collect_schema()):
         if group is None:
-            known = KeyedTable(data.with_columns(expr), key_of(schema, data))
+            known = KeyedTable(data.with_columns(expr), key_of(schema, data.columns))
         else:
             terms = data.select(as_obs(names(group)), expr)
             known = KeyedTable(terms.group_by("obs").agg(strict_sum(pl.col(PRIVATE))), ["obs"])

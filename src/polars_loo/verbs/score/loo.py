@@ -1,112 +1,30 @@
 """Leave-one-out cross-validation by Pareto-smoothed importance sampling."""
 
-import math
 from concurrent.futures import Executor
-from functools import partial
-from numbers import Real
-from typing import Any, Literal, Unpack
+from typing import Any, Unpack
 
-import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
-from polars_loo.engine.driver import Rules
-from polars_loo.engine.statistic import Columns, Statistic
-from polars_loo.errors import InputError
-from polars_loo.pointwise.reliability import k_threshold, verdict
+from polars_loo.observations import Response
 from polars_loo.schema import Names
-from polars_loo.scoring.table import Job, Method, run
-from polars_loo.sources import Block, DrawsLike, ReadOptions, Request, is_lazy, open_sources
-
-type REff = Literal["auto"] | float
-
-PSIS_COLUMNS = ("elpd", "p_eff", "lpd", "mcse", "pareto_k", "ess", "r_eff", "verdict")
-
-
-def checked_r_eff(r_eff: Any) -> float | None:
-    """None stands for "auto"."""
-    if isinstance(r_eff, str) and r_eff == "auto":
-        return None
-    if not isinstance(r_eff, Real) or not 0 < float(r_eff) < math.inf:
-        raise InputError(
-            f'r_eff={r_eff!r}: give "auto" or one positive number; 1 means independent draws.'
-        )
-    return float(r_eff)
+from polars_loo.scoring.psis import REff, psis_statistic
+from polars_loo.scoring.table import score_draws
+from polars_loo.sources import DrawsLike
+from polars_loo.sources.request import ReadOptions, Request
+from polars_loo.verbs.laziness import lazy_if_input_is
 
 
-def psis_columns(
-    block: Block,
-    r_eff: float | None,
-    *,
-    smoothing: bool = True,
-    weights: NDArray[np.float64] | None = None,
-) -> Columns:
-    from polars_loo.kernels import psis
-
-    if r_eff is None and not block.draws.ordered:
-        r_eff = 1.0
-    log_lik, count = block.values["log_lik"], len(block.draws)
-    result = psis.loo(
-        log_lik, block.draws.chain_lengths, r_eff, smoothing=smoothing, weights=weights
-    )
-    # Raw ratios have infinite variance from k = 0.5.
-    threshold = min(k_threshold(count), 1.0 if smoothing else 0.5)
-    return {
-        **result._asdict(),
-        "p_eff": result.lpd - result.elpd,
-        "verdict": verdict(result.pareto_k, result.outcome, count, threshold),
-    }
-
-
-def weighted_columns(
-    log_lik: NDArray[np.float64], weights: NDArray[np.float64], r_eff: Any
-) -> Columns:
-    """The scores under weights that come from elsewhere than each row's own likelihood."""
-    from polars_loo.kernels.means import means
-    from polars_loo.kernels.weighted import scores
-
-    found, lpd = scores(log_lik, weights, r_eff), means(log_lik).lpd
-    return {**found._asdict(), "lpd": lpd, "p_eff": lpd - found.elpd}
-
-
-def psis_method(r_eff: REff, *, drop_nan: bool = False, smoothing: bool = True) -> Method:
-    compute = partial(psis_columns, r_eff=checked_r_eff(r_eff), smoothing=smoothing)
-    statistic = Statistic(compute, PSIS_COLUMNS, Rules(drop_nan=drop_nan, marks="elpd"))
-    return Method("psis" if smoothing else "cpo", statistic)
-
-
-def score_draws(
-    name: str,
-    draws: DrawsLike,
-    request: Request,
-    method: Method,
-    *,
-    group: Names | None = None,
-    data: Any,
-    y: str | pl.Expr | None,
-    executor: Executor | None,
-) -> Any:
-    """Score each observation, or each group."""
-    sources = open_sources(draws, request)
-    if group is None:
-        jobs = [Job(source, data, y) for source in sources]
-    else:
-        from polars_loo.scoring.groups import GroupJob
-
-        jobs = [GroupJob(source, data, y, group, method.statistic.rules) for source in sources]
-    return run(name, jobs, method, lazy=is_lazy(draws), executor=executor)
-
-
+@lazy_if_input_is
 def loo(
     draws: DrawsLike,
     *,
     r_eff: REff = "auto",
     group: Names | None = None,
     data: Any = None,
-    y: str | pl.Expr | None = None,
+    y: Response = None,
     executor: Executor | None = None,
     **read: Unpack[ReadOptions],
-) -> Any:
+) -> pl.DataFrame | pl.LazyFrame:
     """Estimate how well each observation is predicted when it is left out (PSIS-LOO).
 
     Parameters
@@ -121,8 +39,9 @@ def loo(
     data
         One row per observation. Its columns are added to the result.
     y
-        The response as modelled: a column or an expression. Models of different `y` are not
-        compared. Default: the source's observed data, else the `y` of `data`.
+        The response as modelled: a column, an expression, or an array in the order of the
+        observations. Models of different `y` are not compared.
+        Default: the source's observed data, else the `y` of `data`.
     executor
         Any `concurrent.futures.Executor`, to spread the work over processes or a cluster.
     **read
@@ -146,7 +65,7 @@ def loo(
     ...
     """
     request = Request(read)
-    method = psis_method(r_eff, drop_nan=request.drop_nan)
+    statistic = psis_statistic(r_eff, drop_nan=request.drop_nan)
     return score_draws(
-        "loo", draws, request, method, group=group, data=data, y=y, executor=executor
+        "loo", "psis", statistic, draws, request, group=group, data=data, y=y, executor=executor
     )

@@ -1,113 +1,33 @@
 """LOO on a random sample of the observations, with a cheap approximation for the rest."""
 
 from concurrent.futures import Executor
-from dataclasses import replace
+from contextlib import closing
 from typing import Any, Unpack
 
 import numpy as np
 import polars as pl
 
-from polars_loo.engine.statistic import Scored, Statistic, score
+from polars_loo.engine.results import for_each_source
+from polars_loo.engine.statistic import score
 from polars_loo.errors import InputError, join_names
+from polars_loo.frames import each_model
 from polars_loo.keys import KeyedTable
+from polars_loo.observations import Observations, Response
+from polars_loo.pointwise.reliability import warning_of_unreliable
 from polars_loo.pointwise.totals import APPROXIMATION, NOT_SAMPLED
+from polars_loo.runtime.lazy import is_lazy
 from polars_loo.schema import obs_of
+from polars_loo.scoring.means import lpd_statistic
 from polars_loo.scoring.per_draw import for_model
-from polars_loo.scoring.table import Job, Method, run
-from polars_loo.sources import DrawsLike, Grid, ReadOptions, Request, Source, is_lazy, open_sources
-from polars_loo.verbs.score.loo import REff, psis_method
-from polars_loo.verbs.score.waic import waic_method
+from polars_loo.scoring.psis import REff, psis_statistic
+from polars_loo.scoring.table import pointwise_table
+from polars_loo.sources import DrawsLike, open_sources
+from polars_loo.sources.base import Grid, NoRows, Source
+from polars_loo.sources.request import ReadOptions, Request
+from polars_loo.verbs.laziness import lazy_if_input_is
 
 
-class _SampleJob(Job):
-    def __init__(
-        self,
-        source: Source,
-        data: Any,
-        y: str | pl.Expr | None,
-        request: Request,
-        n: int,
-        approximation: Any,
-        seed: int,
-    ) -> None:
-        super().__init__(source, data, y)
-        self._request, self._n, self._given, self._seed = request, n, approximation, seed
-
-    def skippable(self) -> set[str]:
-        return {"model"}
-
-    def _lpd(self, source: Source, executor: Executor | None) -> pl.DataFrame:
-        statistic = waic_method(drop_nan=self._request.drop_nan).statistic
-        (scored,) = score([source], statistic, executor, keep_open=source is self.source)
-        return scored.table.select("model", "obs", pl.col("lpd").alias(APPROXIMATION))
-
-    def _approximate(self, rows: pl.DataFrame, executor: Executor | None) -> pl.Series:
-        """The given approximation for the rows of one model."""
-        model = rows["model"][0]
-        given = for_model(self._given, model)
-        if given is None:
-            raise InputError(f"approximation= has nothing for model {model!r}. Add it.")
-        if isinstance(given, str | pl.Expr):
-            return self.facts.column(rows, given, "approximation=")
-        if isinstance(given, pl.DataFrame) and "elpd" in given.columns:
-            table, key, column = given, self.source.key.names(), "elpd"
-        else:
-            (source,) = open_sources({model: given}, self._request)
-            table, key, column = self._lpd(source, executor), ["obs"], APPROXIMATION
-        return KeyedTable(table, key, "approximation=").rows_for(rows["obs"])[column]
-
-    def planned(self, statistic: Statistic, executor: Executor | None) -> tuple[Source, Statistic]:
-        source = self.source
-        if self._given is not None and isinstance(source, Grid):
-            everything = (
-                obs_of(source.keys).to_frame().select(model=pl.lit(source.model), obs="obs")
-            )
-        else:
-            everything = self._lpd(source, executor)
-        tables = []
-        for rows in everything.partition_by("model"):
-            if self._given is not None:
-                rows = rows.with_columns(
-                    self._approximate(rows, executor).cast(pl.Float64).alias(APPROXIMATION)
-                )
-            if len(odd := rows["obs"].filter(~rows[APPROXIMATION].is_finite().fill_null(False))):
-                raise InputError(
-                    f"approximation= is not finite for observation {join_names(odd, len(odd))}. "
-                    "Give each a value."
-                )
-            # Positions in key order, so that models with the same keys get the same sample.
-            picked = np.random.default_rng(self._seed).choice(
-                rows.height, min(self._n, rows.height), replace=False
-            )
-            tables.append(
-                rows.with_columns(
-                    sampled=(pl.col("obs").rank("ordinal") - 1).is_in(picked.tolist())
-                )
-            )
-        plan = pl.concat(tables) if tables else everything.with_columns(sampled=False)
-        wanted = plan.filter("sampled")["obs"].unique()
-        return source.restrict(pl.col("obs").is_in(wanted.implode())).replace(
-            learned={"plan": plan}
-        ), statistic
-
-    def finish(self, source: Source, scored: Scored, method: Method) -> pl.DataFrame:
-        nothing = scored.table.select(
-            "model", "obs", pl.col("elpd").alias(APPROXIMATION), sampled=pl.col("elpd").is_null()
-        )
-        plan = source.learned.get("plan", nothing)
-        exact = scored.table.with_columns(sampled=True)
-        table = plan.join(exact, on=["model", "obs", "sampled"], how="left", maintain_order="left")
-        sampled = pl.col("elpd").is_not_null()
-        table = table.with_columns(
-            elpd=pl.coalesce("elpd", APPROXIMATION),
-            method=pl.when(sampled).then(pl.lit(method.name)).otherwise(pl.lit(NOT_SAMPLED)),
-            verdict=pl.col("verdict").fill_null(0),
-        )
-        return super().finish(
-            source, scored._replace(table=table), replace(method, extras=[APPROXIMATION])
-        )
-
-
+@lazy_if_input_is
 def loo_subsample(
     draws: DrawsLike,
     *,
@@ -116,10 +36,10 @@ def loo_subsample(
     seed: int | None = 0,
     r_eff: REff = "auto",
     data: Any = None,
-    y: str | pl.Expr | None = None,
+    y: Response = None,
     executor: Executor | None = None,
     **read: Unpack[ReadOptions],
-) -> Any:
+) -> pl.DataFrame | pl.LazyFrame:
     """PSIS-LOO of `n` random observations, for when the log-likelihood is costly to compute.
 
     All observations get a row: those outside the sample have `method` "approximation". `summary`
@@ -153,16 +73,79 @@ def loo_subsample(
     """
     if not (isinstance(n, int | np.integer) and n >= 2):
         raise InputError(f"n={n!r}: a sample needs 2 observations or more.")
-    request = Request(read)
-    shared = int(np.random.default_rng(seed).integers(2**63))
-    jobs = [
-        _SampleJob(source, data, y, request, int(n), approximation, shared)
-        for source in open_sources(draws, request)
-    ]
-    return run(
+    request, shared = Request(read), int(np.random.default_rng(seed).integers(2**63))
+    statistic = psis_statistic(r_eff, drop_nan=request.drop_nan)
+
+    def scores(source: Source) -> pl.DataFrame:
+        known = Observations.of_source(source, data, y)
+        plan = _approximated(source, known, approximation, request, executor)
+        samples = [_sample(rows["obs"], int(n), shared) for _, rows in each_model(plan)]
+        plan = plan.with_columns(sampled=pl.concat([pl.Series([], dtype=pl.Boolean), *samples]))
+        wanted = pl.col("obs").is_in(plan.filter("sampled")["obs"].unique().implode())
+        scored = score(source.restrict(wanted), statistic, executor)
+        exact = scored.table.with_columns(sampled=True)
+        table = plan.join(exact, on=["model", "obs", "sampled"], how="left", maintain_order="left")
+        table = table.with_columns(
+            elpd=pl.coalesce("elpd", APPROXIMATION),
+            method=pl.when(pl.col("elpd").is_null())
+            .then(pl.lit(NOT_SAMPLED))
+            .otherwise(pl.lit("psis")),
+            note_code=pl.col("note_code").fill_null(0),
+        )
+        return pointwise_table(scored._replace(table=table), known, "psis", extras=[APPROXIMATION])
+
+    sources, lazy = open_sources(draws, request), is_lazy(draws)
+    return for_each_source(
         "loo_subsample",
-        jobs,
-        psis_method(r_eff, drop_nan=request.drop_nan),
-        lazy=is_lazy(draws),
+        sources,
+        scores,
+        lazy=lazy,
         executor=executor,
+        through=warning_of_unreliable,
     )
+
+
+def _sample(obs: pl.Series, n: int, seed: int) -> pl.Series:
+    """By position in key order, so that models with the same keys get the same sample."""
+    picked = np.random.default_rng(seed).choice(len(obs), min(n, len(obs)), replace=False)
+    return (obs.rank("ordinal") - 1).is_in(picked.tolist())
+
+
+def _approximated(
+    source: Source,
+    known: Observations,
+    approximation: Any,
+    request: Request,
+    executor: Executor | None,
+) -> pl.DataFrame:
+    """`model`, `obs` and the approximation of every observation."""
+
+    def lpd(source: Source) -> pl.DataFrame:
+        table = score(source, lpd_statistic(drop_nan=request.drop_nan), executor).table
+        return table.select("model", "obs", pl.col("lpd").alias(APPROXIMATION))
+
+    def given_for(model: str, rows: pl.DataFrame) -> pl.Series:
+        if (given := for_model(approximation, model)) is None:
+            raise InputError(f"approximation= has nothing for model {model!r}. Add it.")
+        if isinstance(given, str | pl.Expr):
+            return known.column(given, "approximation=").beside(rows)
+        if isinstance(given, pl.DataFrame) and "elpd" in given.columns:
+            return known.keyed(given, "approximation=").rows_for(rows["obs"])["elpd"]
+        with closing(*open_sources({model: given}, request)) as cheap:
+            return KeyedTable(lpd(cheap), what="approximation=").rows_for(rows["obs"])[
+                APPROXIMATION
+            ]
+
+    if approximation is None or isinstance(source, NoRows):
+        return lpd(source)
+    if isinstance(source, Grid):
+        table = obs_of(source.keys).to_frame().select(model=pl.lit(source.model), obs="obs")
+    else:
+        table = lpd(source)
+    values = pl.concat(given_for(model, rows).cast(pl.Float64) for model, rows in each_model(table))
+    if len(odd := table["obs"].filter(~values.is_finite().fill_null(False))):
+        raise InputError(
+            f"approximation= is not finite for observation {join_names(odd, len(odd))}. Give each "
+            "a value."
+        )
+    return table.with_columns(values.alias(APPROXIMATION))
