@@ -1,7 +1,7 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
-.PHONY: demo test lint docs test-bounds test-install bench
+.PHONY: demo test test-quick lint docs test-bounds test-install bench
 
 $(BIN)/polars-loo:
 	$(PYTHON) -m venv .venv
@@ -21,6 +21,9 @@ demo: build/sleepstudy.parquet | $(BIN)/polars-loo
 test: .venv/dev
 	$(BIN)/pytest -q -n auto
 
+test-quick: .venv/dev
+	$(BIN)/pytest -q -n auto --ignore tests/processes
+
 lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -31,8 +34,8 @@ docs: .venv/dev
 	$(BIN)/mkdocs build --strict
 
 test-bounds: .venv/dev
-	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q -k "not other_processors" \
-		tests/test_kernels.py tests/test_awkward.py tests/test_layouts.py tests/test_checks.py
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q -n auto tests/kernels tests/engine/test_layouts.py \
+		tests/verbs/test_awkward.py tests/verbs/test_checks.py tests/verbs/test_sampler.py
 
 test-install: .venv/dev
 	$(BIN)/python .ci/check_install.py

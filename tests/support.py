@@ -6,7 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+import pytest
 from polars.testing import assert_frame_equal
+
+import polars_loo as plo
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "data/reference"
@@ -70,3 +73,37 @@ def wide_table(array, name="log_lik[{}]"):
     chain, draw = np.indices(array.shape[:2]).reshape(2, -1)
     columns = {name.format(i): array[..., i].ravel() for i in range(array.shape[2])}
     return pl.DataFrame({".chain": chain, ".iteration": draw, **columns})
+
+
+def fault(name):
+    """An input that once gave a wrong number: a file, or an array."""
+    folder = DATA / "faults"
+    return next(folder.glob(f"{name}*"), None) or np.load(folder / "arrays.npz")[name]
+
+
+def total(draws, **options):
+    """The number of observations and their elpd, with independent draws."""
+    scores = plo.loo(draws, r_eff=1, **options)
+    return scores.height, pytest.approx(scores["elpd"].sum(), abs=1e-6)
+
+
+def difference(pointwise, **options):
+    """`elpd_diff` and `se_diff` of model b against a."""
+    table = plo.compare(pointwise, baseline="a", **options).filter(model="b")
+    return pytest.approx(table["elpd_diff", "se_diff"].row(0), abs=1e-6)
+
+
+LATEX = {
+    "</script><b>x": r"\textless{}/script\textgreater{}\textless{}b\textgreater{}x",
+    "=1+1": "=1+1",
+    "[red]": "{[}red{]}",
+    "a_b & c%": r"a\_b \& c\%",
+    "*a--b*": "{*}a-{}-b{*}",
+    r"\input{x}$#": r"\textbackslash{}input\{x\}\$\#",
+    "a|b~^": r"a\textbar{}b\textasciitilde{}\textasciicircum{}",
+}
+NAMES = [*LATEX, "_a_ __b__", "`c` [d](e) &amp;", "a\\|b\\", "~~f~~ \"g\" 'h'"]
+
+
+def named(names):
+    return pl.DataFrame({"model": names, "<i>_x_|": range(len(names))})

@@ -207,3 +207,10 @@ def check_labels_differ(labels: pl.Series, option: str) -> None:
             "in spaces or in characters that do not show. Spell them alike if they are one group, "
             "or else rename one."
         )
+
+
+def in_common_order(keys: pl.Series) -> pl.Series:
+    """Keys that sort alike whatever their type, as an Enum's do not."""
+    if keys.dtype == pl.Struct:
+        return pl.DataFrame(list(map(in_common_order, keys.struct.unnest()))).to_struct(keys.name)
+    return keys.cast(pl.String) if keys.dtype in (pl.Enum, pl.Categorical) else keys

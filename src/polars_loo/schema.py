@@ -36,6 +36,9 @@ POINTWISE = pl.Schema(
 )
 """The columns of a pointwise table after `model` and `obs`."""
 
+LOG_JACOBIAN = "log_jacobian"
+"""The column that keeps what `jacobian` has added, so that a repair can add it again."""
+
 # Targets read "loo", "kfold(...)", "group(...)" or "lfo(...)".
 LOO = "loo"
 

@@ -1,9 +1,7 @@
 import io
 import json
 import math
-import os
-import subprocess
-import sys
+import re
 
 import click
 import numpy as np
@@ -58,21 +56,6 @@ def test_a_terminal_gets_colour_unless_it_declines(no_color, coloured):
 def test_a_table_can_be_written_to_a_legacy_code_page():
     result = CliRunner(charset="cp1252").invoke(app, ["compare", *map(str, SCHOOLS)])
     assert result.exit_code == 0 and set(result.stdout.splitlines()[3]) == {"-"}
-
-
-@pytest.mark.parametrize("output", ["table", "csv", "json", "markdown"])
-def test_a_real_process_writes_all_of_its_output_or_fails(output):
-    arguments = ["compare", *SCHOOLS, "-f", output]
-    command = [sys.executable, "-m", "polars_loo", *arguments]
-    buffered = {
-        "env": os.environ | {"PYTHONUNBUFFERED": "", "PYTHONUTF8": "1"},
-        "encoding": "utf-8",
-    }
-    assert subprocess.check_output(command, **buffered) == run(*arguments).stdout
-    if os.path.exists("/dev/full"):
-        with open("/dev/full", "w") as full:
-            failed = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, **buffered)
-        assert failed.returncode and "error: [Errno 28]" in failed.stderr
 
 
 @pytest.mark.parametrize("count", [0, 1, 2**14, 2**14 + 1])
@@ -179,7 +162,44 @@ def test_report(tmp_path):
         "report", *fits, "-o", tmp_path / "r.html", "--data", data, "--calibration", "--convergence"
     )
     text = (tmp_path / "r.html").read_text()
-    assert all(word in text for word in ("warmup_thin", "Calibration", "Convergence"))
+    draws, known = dict(fit.split("=") for fit in fits), pl.read_csv(data)
+    more = {"data": known, "predictions": plo.predict(draws, data=known), "posterior": draws}
+    expected = plo.report(plo.loo(draws, data=known), tmp_path / "python.html", **more).read_text()
+    cells = re.findall(r"<t[dh][^>]*>(.*?)</t[dh]>", text)
+    assert cells == re.findall(r"<t[dh][^>]*>(.*?)</t[dh]>", expected)
+    best = plo.compare(plo.loo(draws)).row(0, named=True)
+    assert f"{best['elpd']:.1f} ({best['se']:.1f})".replace("-", "−") in cells
+    assert {"p_value", "rhat"} <= set(cells)
+
+
+def test_data_may_spell_a_column_in_another_case(tmp_path):
+    plo.example("milk", "data").write_csv(plain := tmp_path / "plain.csv")
+    plo.example("milk", "data").rename(str.upper).write_csv(upper := tmp_path / "upper.csv")
+    for option in "--by", "--group":
+        printed = [
+            run("compare", *MILK, "--data", data, option, "clade").stdout for data in (plain, upper)
+        ]
+        assert printed[0] == printed[1]
+
+
+@pytest.mark.parametrize("verb", ["loo", "convert", "report"])
+@pytest.mark.parametrize("name", ["data.parquet", "index.html", "comparison.parquet"])
+def test_no_output_replaces_a_file_of_the_user(verb, name, tmp_path):
+    plo.example("milk", "data").write_parquet(tmp_path / "data.parquet")
+    plo.compare(plo.loo(MILK[0])).write_parquet(tmp_path / "comparison.parquet")
+    (tmp_path / "index.html").write_text("<!DOCTYPE html><p>My page")
+    before = (tmp_path / name).read_bytes()
+    run(verb, MILK[0], "-o", tmp_path / name, code=1)
+    assert (tmp_path / name).read_bytes() == before
+    for _ in range(2):
+        run(verb, MILK[0], "-o", tmp_path / "own.parquet")
+
+
+def test_faults_of_the_sampler_are_told():
+    for verb in "loo", "compare":
+        printed = run(verb, DATA / "faults/advi.csv.gz").stdout
+        assert "ADVI, not corrected" in printed and "loo_approximate" in printed
+        assert "Every estimate is reliable" not in printed
 
 
 def test_long_work_shows_a_bar(monkeypatch, capsys):

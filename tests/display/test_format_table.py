@@ -1,32 +1,16 @@
-import shutil
-import subprocess
 from xml.etree import ElementTree
 
 import markdown
 import polars as pl
 import pytest
 from markdown_it import MarkdownIt
+from support import LATEX, NAMES, named
 
 import polars_loo as plo
-
-LATEX = {
-    "</script><b>x": r"\textless{}/script\textgreater{}\textless{}b\textgreater{}x",
-    "=1+1": "=1+1",
-    "[red]": "{[}red{]}",
-    "a_b & c%": r"a\_b \& c\%",
-    "*a--b*": "{*}a-{}-b{*}",
-    r"\input{x}$#": r"\textbackslash{}input\{x\}\$\#",
-    "a|b~^": r"a\textbar{}b\textasciitilde{}\textasciicircum{}",
-}
-NAMES = [*LATEX, "_a_ __b__", "`c` [d](e) &amp;", "a\\|b\\", "~~f~~ \"g\" 'h'"]
 
 
 def cells(html):
     return [["".join(c.itertext()) for c in row] for row in ElementTree.fromstring(html).iter("tr")]
-
-
-def named(names):
-    return pl.DataFrame({"model": names, "<i>_x_|": range(len(names))})
 
 
 def test_rounding_is_that_of_a_paper():
@@ -75,22 +59,6 @@ def test_latex_escapes_names():
     lines = plo.format_table(named(list(LATEX)), format="latex").splitlines()
     assert lines[0] == r"\begin{tabular}{lr}" and lines[-1] == r"\end{tabular}"
     assert lines[4:-2] == [rf"{text} & {number} \\" for number, text in enumerate(LATEX.values())]
-
-
-@pytest.mark.skipif(
-    not (shutil.which("pdflatex") and shutil.which("pdftotext")), reason="needs LaTeX and poppler"
-)
-def test_latex_prints_names_as_themselves(tmp_path):
-    # The default font draws `_` as a rule, and a PDF's text has no rules.
-    names = list(LATEX)[:-1]
-    body = plo.format_table(named(names), format="latex")
-    awkward = plo.format_table(named(NAMES).with_columns(elpd=float("-inf")), format="latex")
-    page = rf"\documentclass{{article}}\begin{{document}}{body}\newpage {awkward}\end{{document}}"
-    (tmp_path / "table.tex").write_text(page)
-    for command in "pdflatex -halt-on-error table.tex", "pdftotext -layout -l 1 table.pdf":
-        subprocess.run(command.split(), cwd=tmp_path, check=True, stdout=subprocess.DEVNULL)
-    printed = (tmp_path / "table.txt").read_text()
-    assert [name for name in names if name.replace("_", " ") not in printed] == []
 
 
 def test_a_line_break_or_a_struct_stays_in_its_cell():

@@ -1,7 +1,5 @@
 import datetime as dt
 import runpy
-import subprocess
-import sys
 from xml.etree import ElementTree
 
 import altair as alt
@@ -49,11 +47,6 @@ def table(obs, models=("a", "b"), seed=0, **columns):
 @pytest.fixture(scope="module")
 def roaches():
     return plo.loo(plo.example("roaches"), data=plo.example("roaches", "data"))
-
-
-def test_altair_is_imported_only_to_draw():
-    code = "import sys, polars_loo.display.plot; assert 'altair' not in sys.modules"
-    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_compare_draws_the_intervals_and_flags_of_the_table(roaches):

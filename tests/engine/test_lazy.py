@@ -7,6 +7,7 @@ from support import assert_same, long_table, normal_log_lik, shuffled
 
 import polars_loo as plo
 from polars_loo.kernels import psis
+from polars_loo.runtime.lazy import origin_of
 
 MODELS = {name: long_table(normal_log_lik(30, 60, seed=seed)) for seed, name in enumerate("abc")}
 TABLE = pl.concat(rows.with_columns(model=pl.lit(name)) for name, rows in MODELS.items())
@@ -179,3 +180,21 @@ def test_expressions_refuse_bad_groups():
         TABLE.group_by("model", "obs").agg(pl.col("log_lik").filter(pl.col("draw") > 5).loo.psis())
     with pytest.raises(plo.InputError, match="equal chains"):
         TABLE.group_by("obs").agg("log_lik").select(pl.col("log_lik").loo.psis_list(n_chains=7))
+
+
+def test_the_text_of_polars_plans_is_still_understood(tmp_path):
+    """Memory is bounded only for the plans that `origin_of` recognises."""
+    TABLE.write_parquet(path := tmp_path / "a.parquet")
+    TABLE.write_ipc(tmp_path / "a.arrow")
+    assert origin_of(pl.scan_parquet(path)).bare_file == str(path)
+    for scan in (
+        pl.scan_parquet(path),
+        pl.scan_ipc(tmp_path / "a.arrow"),
+        pl.scan_parquet([path] * 3),
+    ):
+        assert origin_of(scan.select(pl.col("obs").cast(pl.Int32), value="log_lik")).in_files
+        assert not origin_of(scan.filter(obs=1)).is_cheap
+        assert not origin_of(scan.select(pl.col("obs").cum_sum())).is_cheap
+    assert origin_of(TABLE.lazy().select("obs")).in_memory
+    (store := plo.Store(tmp_path / "store")).add_models(EAGER)
+    assert origin_of(store.pointwise()).is_cheap and not origin_of(plo.loo(TABLE.lazy())).is_cheap

@@ -1,8 +1,3 @@
-import json
-import os
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 import twins
@@ -10,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 from scipy.special import logsumexp
-from support import DATA, autoregressive
+from support import autoregressive
 
 from polars_loo.kernels import ess, layout, means, psis, stacking, weighted
 
@@ -129,20 +124,3 @@ def test_stacking_meets_its_optimality_condition(seed, n_models, n_obs, spread):
     assert weights.min() >= 0
     assert weights.sum() == pytest.approx(1)
     assert max(gradient.max() - 1, excess) < 1e-8
-
-
-SCRIPT = """
-import json, sys, warnings, polars_loo as plo
-warnings.simplefilter("ignore")
-print(json.dumps(plo.loo(sys.argv[1]).select("elpd", "mcse", "pareto_k", "r_eff").rows()))
-"""
-
-
-@pytest.mark.skipif(os.uname().machine != "x86_64", reason="names x86 processors")
-@pytest.mark.parametrize(("cpu", "features"), [("generic", ""), ("haswell", "+avx2,+fma")])
-def test_other_processors_give_the_same_results(cpu, features):
-    def run(**more):
-        command = [sys.executable, "-c", SCRIPT, DATA / "roaches/log_lik/M_2.parquet"]
-        return np.array(json.loads(subprocess.check_output(command, env=os.environ | more)))
-
-    assert run(NUMBA_CPU_NAME=cpu, NUMBA_CPU_FEATURES=features) == pytest.approx(run(), abs=1e-10)

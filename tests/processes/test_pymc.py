@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 import pymc as pm
 import pytest
+import xarray as xr
 from conjugate import errors_in_mcse
 from scipy import stats
 from support import DATA, ROOT
@@ -213,3 +214,20 @@ def test_an_observation_that_bounds_a_parameter_is_refused():
     refit = plo.from_pymc(model, sampled(model, **options), **QUIET).refit
     with pytest.raises(plo.InputError, match="Observation 2 is impossible"):
         refit(pl.DataFrame({"obs": [2]}))
+
+
+@pytest.mark.parametrize("cause", ["Simulator", "total_size", "Minibatch"])
+def test_a_likelihood_that_is_not_of_the_data_is_refused_with_its_cause(cause):
+    y = np.random.default_rng(0).normal(size=40)
+    with pm.Model() as model:
+        mu = pm.Normal("mu")
+        if cause == "Simulator":
+            pm.Simulator("y", lambda rng, a, size: rng.normal(a, 1, size), params=(mu,), observed=y)
+        else:
+            observed = pm.Minibatch(y, batch_size=10) if cause == "Minibatch" else y
+            pm.Normal("y", mu, observed=observed, total_size=400)
+    trace = xr.DataTree.from_dict(
+        {"posterior": xr.Dataset({"mu": (("chain", "draw"), y.reshape(2, 20))})}
+    )
+    with pytest.raises(plo.InputError, match=cause):
+        plo.bridge(plo.from_pymc(model, trace).posterior)

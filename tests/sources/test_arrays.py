@@ -1,8 +1,6 @@
 """xarray trees, netCDF, Zarr and NumPy files."""
 
-import multiprocessing
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -154,15 +152,6 @@ def test_an_array_of_another_library():
             return ARRAY.astype(np.float32)
 
     assert_same(plo.loo(DeviceArray()), plo.loo(ARRAY.astype(np.float32)))
-
-
-def test_files_travel_to_other_processes(tmp_path):
-    np.save(tmp_path / "a.npy", ARRAY)
-    names = "arviz023.nc", "cmdstan/gq_[12].csv", "r/matrix.csv", "r/tidy_long.csv"
-    sources = [*(FORMATS / name for name in names), tmp_path / "a.npy"]
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as executor:
-        for source in sources:
-            assert_same(plo.loo(source, executor=executor), plo.loo(source))
 
 
 @pytest.mark.parametrize("name", ["arviz023.nc", "pymc6.zarr.zip", "fit.npy", "fit.parquet"])

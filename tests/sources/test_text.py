@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import re
+import shutil
 
 import numpy as np
 import polars as pl
@@ -161,7 +162,7 @@ def test_a_row_of_units_in_the_data_is_named(units, tmp_path):
     [
         ("1,2.5,a\n2,b\n3,4.5,c\n", r"line 3 has 2 fields, and the header on line 1 has 3.* ','"),
         ("1,2.5,a\n2,3.5,b\n3,4", r"line 4 has 2 fields.* cut short"),
-        ("1,2.5\n2,3.5\n3,4.5,c\n4", r"line 5 has 1 field.* cut short.* ',,'"),
+        ("1,2.5\n2,3.5\n3,4.5,c\n4", r"line 2 has 2 fields.* spreadsheet.* ','"),
         ("1,2.5,\n2,b\n3,c\n4,5.5,d\n", r"line 3 has 2 fields.* spreadsheet"),
         ('1,2.5,"two\n\nlines"\n\n2,b\n3,4.5,c\n', r"line 6 has 2 fields"),
         ('1,2.5,a\n2,3.5,b\n3,4.5,"c', r"line 4 has a quote that is not closed"),
@@ -172,13 +173,12 @@ def test_a_short_row_in_the_data_is_named(rows, message, tmp_path):
         read_table(saved(tmp_path, f"obs,y,group\n{rows}"))
 
 
-def test_data_without_the_empty_cells_that_end_its_rows(tmp_path):
+def test_data_needs_the_empty_cells_that_end_its_rows(tmp_path):
     text = 'Trial 3\n\nobs,y,remark\n1,2.5,\n,,\n# checked\n2,3.5,"late,\nagain"\n3,,\n\n'
     expected = {"obs": [1, 2, 3], "y": [2.5, 3.5, None], "remark": [None, "late,\nagain", None]}
     assert read_table(saved(tmp_path, text)).to_dict(as_series=False) == expected
-    with pytest.warns(UserWarning, match="line 4 has 2 fields.* The 2 short rows"):
-        table = read_table(saved(tmp_path, text.replace("2.5,", "2.5").replace("3,,", "3")))
-    assert table.to_dict(as_series=False) == expected
+    with pytest.raises(plo.InputError, match=r"line 4 has 2 fields.* end it with ','"):
+        read_table(saved(tmp_path, text.replace("2.5,", "2.5").replace("3,,", "3")))
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
@@ -272,23 +272,34 @@ def test_a_file_without_a_header_is_refused(tmp_path):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("name", [*SAMPLES[1:], "r/draws_df_csv2.csv", "cmdstan/gq_1.csv", "long"])
-def test_fuzzed_text_gives_a_result_or_an_input_error(name, tmp_path):
+def test_fuzzed_text_is_refused_or_read_as_it_stands(name, tmp_path):
     rng = np.random.default_rng(len(name))
     data = (
         long_table(ARRAY).write_csv().encode() if name == "long" else (FORMATS / name).read_bytes()
     )
     pieces = [*(bytes([byte]) for byte in b'",;\t\n\r#.-=[] \0\xff9e'), b"", b"NA", codecs.BOM_UTF8]
-    refused = 0
+    shutil.copy(FORMATS / "cmdstan/plain_1.csv", tmp_path)  # The fit of gq_1.csv.
+    original, outcomes = plo.scan(saved(tmp_path, data)).collect(), set()
     for _ in range(60):
         changed = bytearray(data[: rng.integers(len(data))] if rng.random() < 0.3 else data)
-        for _ in range(rng.integers(1, 5)):
+        for _ in range(n_edits := rng.integers(1, 5)):
             start = int(rng.integers(rng.choice([40, 1600, len(data)])))
             changed[start : start + rng.choice([0, 1, 30])] = pieces[rng.integers(len(pieces))]
         try:
-            plo.loo(saved(tmp_path, bytes(changed)))
+            scores = plo.loo(path := saved(tmp_path, bytes(changed)))
         except plo.InputError:
-            refused += 1
-    assert refused > 10
+            outcomes.add("refused")
+            continue
+        outcomes.add("accepted")
+        read = plo.scan(path).collect()
+        assert_same(scores, plo.loo(read), check_row_order=False)
+        # Each edit, and the cut, may have changed one number. No other may be new, or have moved.
+        new = read.filter(~pl.col("log_lik").is_in(original["log_lik"].implode()))
+        labelled = read.select("log_lik", own=pl.exclude("model", "chain", "draw", "log_lik", "y"))
+        owners = labelled.join(original, on="log_lik").group_by("own")
+        main = owners.agg(share=pl.col("obs").unique_counts().max() / pl.len())
+        assert new.height <= n_edits + 1 and main["share"].min() > 0.9
+    assert "refused" in outcomes
 
 
 @pytest.mark.parametrize("header", ["#,site,arm", '"#","site","arm"'])

@@ -1,8 +1,5 @@
 import json
-import random
-import subprocess
-import sys
-import time
+import shutil
 
 import duckdb
 import polars as pl
@@ -11,6 +8,7 @@ from support import DATA, assert_same, long_table, normal_log_lik
 
 import polars_loo as plo
 from polars_loo import store as store_module
+from polars_loo.store.folder import Folder
 
 DRAWS = {name: long_table(normal_log_lik(20, 60, seed=seed)) for seed, name in enumerate("ab")}
 SCORES = plo.loo(DRAWS)
@@ -131,53 +129,53 @@ def test_a_store_of_format_1_opens():
     assert_same(plo.compare(stored), plo.compare(today), 1e-7)
 
 
-WRITER = """
-import sys, polars as pl, polars_loo as plo
-store = plo.Store(sys.argv[1])
-table = pl.DataFrame({"obs": range(50_000)})
-print(flush=True)
-for i in range(int(sys.argv[2])):
-    if str(i) not in store or len(sys.argv) > 3:
-        store.add(str(i), table.with_columns(elpd=pl.col("obs").sin() + i))
-"""
-
-
-def start(store, *arguments):
-    process = subprocess.Popen(
-        [sys.executable, "-c", WRITER, store.path, *arguments], stdout=subprocess.PIPE
+def test_by_takes_its_column_from_data_when_a_stored_model_lacks_it(store):
+    data = pl.DataFrame({"obs": range(20), "region": ["N", "S"] * 10})
+    store.add("a", DRAWS["a"], data=data)
+    store.add("b", DRAWS["b"])
+    assert_same(
+        plo.compare(store, by="region", data=data),
+        plo.compare(SCORES, by="region", data=data),
+        1e-9,
     )
-    process.stdout.readline()
-    return process
 
 
-def assert_whole(store):
-    totals = (
-        store.pointwise()
-        .group_by("model")
-        .agg(n=pl.len(), level=pl.col("elpd").mean().round())
-        .collect()
+def test_a_model_that_left_its_file_is_kept_but_not_ranked(store, tmp_path):
+    both = pl.concat(rows.with_columns(model=pl.lit(name)) for name, rows in DRAWS.items())
+    both.write_parquet(path := tmp_path / "fits.parquet")
+    store.add_models(path)
+    both.filter(model="a").with_columns(pl.col("log_lik") - 9).write_parquet(path)
+    with pytest.warns(plo.ComparisonWarning, match="'b' is no longer in the files"):
+        assert store.add_models(path, replace=True) == ["a"]
+    with pytest.warns(plo.ComparisonWarning, match="'b' is left out"):
+        assert plo.compare(store)["model"].to_list() == ["a"]
+    store.add("b", store.pointwise(models="b"))
+    assert plo.compare(store)["model"].to_list() == ["b", "a"]
+
+
+def test_a_held_frame_reads_what_is_stored_when_it_is_collected(store):
+    store.add_models(SCORES)
+    held, ranking = store.pointwise(), plo.compare(store.pointwise())
+    pl.collect_all([held, ranking])
+    store.add(
+        "a", SCORES.filter(model="a").with_columns(pl.col("elpd") - 100, extra=1), replace=True
     )
-    assert sorted(totals.rows()) == [(model, 50_000, int(model)) for model in store.models()]
+    assert held.filter(pl.col("elpd") < -100).collect().height == 20
+    assert_same(ranking, plo.compare(store))
+    assert store.sql("FROM comparison")["weight"].to_list() == [1, 0]
+    store.remove("b")
+    with pytest.raises(plo.InputError, match="'b' has been removed"):
+        held.collect()
 
 
-def test_a_killed_writer_leaves_only_whole_models(store):
-    rng = random.Random(0)
-    assert start(store, "1").wait() == 0
-    for _ in range(8):
-        with start(store, "100000") as writer:
-            time.sleep(rng.uniform(0.05, 0.25))
-            writer.kill()
-        assert_whole(store)
-    count = len(store.models())
-    assert start(store, str(count + 2)).wait() == 0
-    assert sorted(map(int, store.models())) == list(range(count + 2))
-    assert not list(store.path.glob(".incoming*"))
+def test_adding_a_model_does_not_look_at_every_other(store, monkeypatch):
+    looks, entry = [], Folder.entry
+    monkeypatch.setattr(Folder, "entry", lambda *arguments: looks.append(1) or entry(*arguments))
+    store.add_models({str(i): SCORES.filter(model="a") for i in range(40)})
+    assert len(looks) <= 2 * 40
 
 
-def test_two_processes_add_at_once(store):
-    assert [writer.wait() for writer in [start(store, "15", "all"), start(store, "15", "all")]] == [
-        0,
-        0,
-    ]
-    assert len(store.models()) == 15
-    assert_whole(store)
+def test_a_result_of_format_1_is_renewed_without_replace(tmp_path):
+    store = plo.Store(shutil.copytree(DATA / "store_v1", tmp_path / "store"))
+    assert not store.add("pooled", DATA / "eight_schools/log_lik/pooled.parquet")
+    assert "diag_sampler" in store.pointwise(models="pooled").collect_schema()

@@ -8,7 +8,7 @@ from scipy import stats
 from support import assert_same, autoregressive, long_table, shuffled
 
 import polars_loo as plo
-from polars_loo.kernels import binomial, uniformity
+from polars_loo.kernels import uniformity
 
 
 def normal_fit(seed=0, n=24, shape=(2, 250)):
@@ -161,22 +161,6 @@ def test_the_band(alpha, gamma):
     inside = ((ecdf >= table["lower"].to_numpy()) & (ecdf <= table["upper"].to_numpy())).all(axis=1)
     assert inside.mean() == pytest.approx(1 - alpha, abs=4 * np.sqrt(alpha / 20_000))
     assert uniformity.coverage(100, gamma) == pytest.approx(1 - alpha, rel=0.002)
-
-
-@pytest.mark.parametrize("n", [1, 7, 300, 20_000, 3_000_000])
-@pytest.mark.parametrize("q", [1e-9, 2e-4, 0.3, 0.9998])
-def test_binomial_quantiles_are_exact(n, q):
-    p = np.r_[0, 1, 1e-9, 1 - 1e-9, np.random.default_rng(n).random(3000) ** 3]
-    expected = np.where(p == 0, 0, np.where(p == 1, n, stats.binom.ppf(q, n, p)))
-    np.testing.assert_array_equal(binomial.binomial_quantile(q, n, p), expected)
-
-
-@pytest.mark.parametrize("n", [100, 4001, 20_000, 5_000_000])
-def test_the_beta_distribution_of_large_samples(n):
-    rng = np.random.default_rng(n)
-    a = rng.integers(1, n, 5000)
-    x = (a / n + rng.normal(0, 4, len(a)) * np.sqrt(a * (n - a) / n**3)).clip(0, 1)
-    np.testing.assert_allclose(binomial.beta_cdf(x, a, n - a), stats.beta.cdf(x, a, n - a), 1e-6)
 
 
 @pytest.mark.parametrize("fit", [normal_fit, poisson_fit])

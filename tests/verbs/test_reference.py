@@ -1,4 +1,4 @@
-"""Real fits against R's answers; tests/data/README.md says how those were made."""
+"""Real fits against R's answers; data/reference/README.md says how those were made."""
 
 import json
 from functools import cache

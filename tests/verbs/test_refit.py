@@ -2,11 +2,10 @@
 
 import copy
 import itertools
-import multiprocessing
 import re
 import sys
 import threading
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import polars as pl
@@ -233,19 +232,6 @@ def test_on_an_executor_a_running_refit_outlives_the_failure_of_another(model):
     ):
         plo.reloo(flagged(model.loo(), 2, 4), refit, executor=pool)
     assert caught.value.partial.filter(method="refit")["obs"].to_list() == [4]
-
-
-def test_processes_give_the_same_tables(model):
-    before, split = flagged(model.loo(), 4, 17), plo.folds(model.data, k=3)
-    calls = [
-        lambda **on: plo.reloo(before, model.refit, **on),
-        lambda **on: plo.moment_match(before, model.posterior(), k_threshold=0.4, **on),
-        lambda **on: plo.cross_validate(model.refit, split, data=model.data, **on),
-        lambda **on: plo.lfo(model.refit, model.data, history=10, **on),
-    ]
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        for call in calls:
-            assert_same(call(executor=pool), call())
 
 
 def test_progress_is_shown(model, monkeypatch, capsys):

@@ -7,8 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from polars_loo.kernels.binomial import beta_cdf, binomial_quantile
-
 Floats = NDArray[np.float64]
 
 
@@ -46,7 +44,7 @@ def pointwise_p(pits: Floats, test: str, some: slice) -> PValues:
         # The tail that is likely the smaller, so that it keeps its digits.
         upper = u > rank / (n + 1)
         a = np.where(upper, n + 1 - rank, rank)
-        tail = beta_cdf(np.where(upper, 1 - u, u), a, n + 1 - a)
+        tail = special.betainc(a, n + 1 - a, np.where(upper, 1 - u, u))
     p = 2 * np.minimum(tail, 1 - tail)
     return PValues(p, p)
 
@@ -72,7 +70,9 @@ def grid(n: int) -> Floats:
 
 
 def _limits(n: int, z: Floats, gamma: float) -> tuple[Floats, Floats]:
-    return binomial_quantile(gamma / 2, n, z), binomial_quantile(1 - gamma / 2, n, z)
+    from scipy.stats import binom
+
+    return binom.ppf(gamma / 2, n, z), binom.ppf(1 - gamma / 2, n, z)
 
 
 def _poisson(count: Any, rate: float) -> Any:

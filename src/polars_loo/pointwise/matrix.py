@@ -29,7 +29,7 @@ class Matrix:
         self._width = keys.height
         # Rows are matched to the columns by key, as many models at a time as fit the budget.
         self._step = max(1, settings().memory_budget // 8 // (8 * self._width))
-        places = keys.lazy().select("obs").with_row_index("column")
+        places = keys[["obs"]].with_row_index("column")
         self._chunks = [
             self._spill.put(self._chunk(table, table.models[first : first + self._step], places))
             for first in range(0, len(table.models), self._step)
@@ -42,13 +42,11 @@ class Matrix:
         return out
 
     def _chunk(
-        self, table: Pointwise, models: list[str], places: pl.LazyFrame
+        self, table: Pointwise, models: list[str], places: pl.DataFrame
     ) -> NDArray[np.float64]:
         check_wanted()
         chunk, frame = np.empty((len(models), self._width)), table.of(*models)
-        cells = frame.select("model", "obs", "elpd").join(
-            places, on="obs", build_side="force_right"
-        )
+        cells = table.beside(frame.select("model", "obs", "elpd"), places)
         for batch in stream(cells) if chunk.size > 2**20 else [table.collect(cells)]:
             runs = batch["model"].rle().struct.unnest()
             codes = runs["value"].cast(pl.Enum(models)).to_physical().to_numpy()

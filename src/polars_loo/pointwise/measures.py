@@ -91,4 +91,6 @@ def with_moments(table: Pointwise, totals: pl.DataFrame, rows: pl.LazyFrame) -> 
     moments = totals.lazy().select(
         "model", *table.by, *(name for name in MOMENTS if name in totals.columns)
     )
-    return rows.join(moments, on=["model", *table.by], how="left", nulls_equal=True)
+    return rows.join(
+        moments, on=["model", *table.by], how="left", nulls_equal=True, maintain_order="left"
+    )

@@ -76,9 +76,27 @@ class Pointwise:
         return replace(self, rows=self.collect(self.of(*models)), cautions=[])
 
     def collect(self, query: pl.LazyFrame) -> pl.DataFrame:
-        return query.collect(
-            engine="in-memory" if isinstance(self.rows, pl.DataFrame) else "streaming"
+        """The streaming engine is the faster one, but takes longer to start than a small job."""
+        small = isinstance(self.rows, pl.DataFrame) and self.rows.height < 50_000
+        return query.collect(engine="in-memory" if small else "streaming")
+
+    @cached_property
+    def aligned(self) -> bool:
+        """Whether it is in memory, with one model after another and the same keys in each."""
+        rows, count = self.rows, self.first.height
+        return isinstance(rows, pl.DataFrame) and all(
+            len(span) == count and rows["obs"].slice(span.start, count).equals(self.first["obs"])
+            for span in self._spans.values()
         )
+
+    def beside(self, rows: pl.LazyFrame, known: pl.DataFrame) -> pl.LazyFrame:
+        """The rows of whole models, in their order, with what is `known` of each `obs`."""
+        if not (self.aligned and known["obs"].equals(self.first["obs"])):
+            return rows.join(
+                known.lazy(), on="obs", how="left", maintain_order="left", build_side="force_right"
+            )
+        held = rows.collect(engine="in-memory")
+        return held.hstack(pl.concat([known.drop("obs")] * (held.height // known.height))).lazy()
 
     def per_model(
         self, frame: pl.LazyFrame | None = None, /, **aggregates: pl.Expr
@@ -123,8 +141,7 @@ class Pointwise:
         """Each row, after any `change`, with the baseline's `columns` as `base_<name>`."""
         chosen = ranking["model", *self.by][np.unique(self.baseline_rows(ranking, baseline))]
         base = change(self.of(*chosen["model"].unique()))
-        base = base.join(chosen.lazy(), on=chosen.columns, how="semi", nulls_equal=True)
+        if chosen["model"].n_unique() > 1:
+            base = base.join(chosen.lazy(), on=chosen.columns, how="semi", nulls_equal=True)
         known = self.collect(base.select("obs", pl.col(columns).name.prefix("base_")))
-        return change(self.frame).join(
-            known.lazy(), on="obs", how="left", maintain_order="left", build_side="force_right"
-        )
+        return self.beside(change(self.frame), known)

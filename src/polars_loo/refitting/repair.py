@@ -18,9 +18,8 @@ from polars_loo.refitting.leaks import flag_leaks
 from polars_loo.refitting.tasks import Task, by_model, run_tasks
 from polars_loo.refitting.verdicts import ORIGINAL_K
 from polars_loo.runtime.lazy import eager_or_deferred, is_lazy
-from polars_loo.schema import LOO, POINTWISE, PRIVATE, Names, common_key_type
+from polars_loo.schema import LOG_JACOBIAN, LOO, POINTWISE, PRIVATE, Names, common_key_type
 from polars_loo.scoring.targets import group_target
-from polars_loo.verbs.score.jacobian import LOG_JACOBIAN
 
 _REPLACED = [name for name in POINTWISE if name not in ("lpd", "p_eff", "target")]
 

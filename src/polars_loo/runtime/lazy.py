@@ -4,11 +4,13 @@ That is `register_io_source`, `collect_batches`, and one pattern for the text of
 """
 
 import re
+import threading
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError
 from contextvars import copy_context
 from functools import reduce
 from operator import and_
+from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -131,18 +133,40 @@ def _interruptible(
     """Polars can stop a source only between its frames: yield empty ones while the work runs."""
     context, caller = copy_context(), CancelToken()
     context.run(cancel_token.set, caller)
-    with ThreadPoolExecutor(1, thread_name_prefix="polars-loo") as pool:
+    wanted, made = threading.Semaphore(0), SimpleQueue[pl.DataFrame | BaseException | None]()
+
+    def work() -> None:
         try:
-            while True:
-                future = pool.submit(context.run, lambda: next(frames, None))
-                while wait([future], timeout=0.2).not_done:
-                    yield nothing
-                if (frame := future.result()) is None:
-                    return
-                yield frame
+            while not caller.cancelled:
+                if wanted.acquire(timeout=0.05):
+                    made.put(frame := next(frames, None))
+                    if frame is None:
+                        return
+                elif not threading.main_thread().is_alive():  # It must not hold up the exit.
+                    raise CancelledError
+        except BaseException as error:
+            made.put(error)
         finally:
-            caller.cancelled = True  # Not a call, in which a pending Ctrl-C could land.
-            pool.submit(context.run, getattr(frames, "close", lambda: None))
+            getattr(frames, "close", lambda: None)()
+
+    threading.Thread(target=context.run, args=[work], name="polars-loo", daemon=False).start()
+    try:
+        wanted.release()
+        while True:
+            try:
+                frame = made.get(timeout=0.2)
+            except Empty:
+                yield nothing
+                continue
+            if isinstance(frame, BaseException):
+                raise frame
+            if frame is None:
+                return
+            yield frame
+            wanted.release()
+    finally:
+        # The thread is not waited for: it may be compiling. It cleans up after itself.
+        caller.cancelled = True
 
 
 def excludes_model(predicate: pl.Expr | None, model: str | None) -> bool:

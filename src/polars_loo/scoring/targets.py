@@ -5,6 +5,7 @@ import hashlib
 import polars as pl
 
 from polars_loo.frames import counts_up, distinct
+from polars_loo.keys import in_common_order
 from polars_loo.schema import PRIVATE, Names, names
 
 
@@ -20,6 +21,6 @@ def group_target(group: Names, labels: pl.Series) -> str:
 
 def kfold_target(obs: pl.Series, fold: pl.Series) -> str:
     """Names a split, whatever its folds are called and however its rows are ordered."""
-    firsts, which = distinct(fold if counts_up(obs) else fold[obs.arg_sort()])
+    firsts, which = distinct(fold if counts_up(obs) else fold[in_common_order(obs).arg_sort()])
     digest = hashlib.sha256(firsts[which].astype("<i8").data).hexdigest()[:8]
     return f"kfold({len(firsts)}; {digest})"

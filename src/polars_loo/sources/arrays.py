@@ -12,15 +12,14 @@ import polars as pl
 from numpy.typing import NDArray
 
 from polars_loo.config import settings
-from polars_loo.errors import ANY_ERROR, InputError, read_errors
+from polars_loo.errors import ANY_ERROR, InputError, counted, read_errors
 from polars_loo.schema import names
 from polars_loo.sources.base import DrawIndex, Grid, Source, check_draw_count
-from polars_loo.sources.doubts import last_axis_is_chains
+from polars_loo.sources.doubts import seems_transposed
 from polars_loo.sources.paths import only_file
 from polars_loo.sources.request import Request, index_names, split_into_chains
 
 MAX_CHAINS = 64
-_EXAMPLE_DIMS = {2: '("draw", "obs")', 3: '("draw", "chain", "obs") for R\'s order'}
 
 
 class Arranged(NamedTuple):
@@ -45,16 +44,10 @@ def arrange(
             raise InputError(
                 f"{owner} is an array of shape {values.shape}, which is not clearly (chain, draw, "
                 f"obs), with at most {MAX_CHAINS} chains and more draws than chains. "
-                "Say what its axes are, as in "
-                f"dims={_EXAMPLE_DIMS.get(values.ndim, _EXAMPLE_DIMS[2])}."
+                "Say what its axes are"
+                f"{_choices(values.shape)}."
             )
-        first, last = values.shape[0], values.shape[-1]
-        if (
-            values.ndim == 3
-            and guard
-            and first > max(last, 8 * (last == 1))
-            and last_axis_is_chains(values[:, :2000])
-        ):
+        if guard and seems_transposed(values):
             raise InputError(
                 f"{owner} is an array of shape {values.shape}, which would be read as (chain, "
                 "draw, obs), but its first axis differs as observations do and its last agrees as "
@@ -80,6 +73,19 @@ def arrange(
         values = values.reshape(*values.shape[:-1], len(chains), len(draws))
     check_draw_count(math.prod(values.shape[-2:]), owner)
     return Arranged(values, key)
+
+
+def _choices(shape: tuple[int, ...]) -> str:
+    """Each order with what it would mean, so that none is copied without a look."""
+    orders = {
+        2: [("draw", "obs"), ("obs", "draw")],
+        3: [("draw", "chain", "obs"), ("obs", "draw", "chain")],
+    }
+    meant = [
+        f"dims={order} for {counted(shape[order.index('obs')], 'observation')}".replace("'", '"')
+        for order in orders.get(len(shape), [])
+    ]
+    return f", as in {', or '.join(meant)}" if meant else " with dims="
 
 
 def draws_by_axis(values: NDArray[Any]) -> DrawIndex:

@@ -81,17 +81,42 @@ def check_key_is_no_parameter(
         )
 
 
-def last_axis_is_chains(values: NDArray[Any]) -> bool:
-    """Whether an array is (obs, draw, chain): its last axis agrees, and its first does not."""
+def first_axis_moves_together(values: NDArray[Any]) -> bool:
+    """As observations do, which share their draws, and chains never."""
+    a, b = (np.asarray(part, float) for part in (values[:-1], values[1:]))
+    a, b = (part - part.mean(axis=1, keepdims=True) for part in (a, b))
+    with np.errstate(all="ignore"):
+        correlations = (a * b).mean(axis=1) / (a.std(axis=1) * b.std(axis=1))
+    return bool(a.size and values.shape[1] >= 100 and np.median(abs(correlations)) > 0.5)
+
+
+def last_axis_is_chains(values: NDArray[Any], *, differ: bool = False) -> bool:
+    """Whether an array is (obs, draw, chain): its last axis agrees, and its first does not.
+
+    `differ` says that the second is known already.
+    """
     values = np.asarray(values, float)
     if not np.isfinite(values).all() or values.shape[1] < 10:
         return False
     means, variances = values.mean(axis=1), values.var(axis=1)
     within = variances.mean(axis=1) + np.finfo(float).tiny
     agree = np.median(means.var(axis=1) / within) < 0.3
-    differ = means.mean(axis=1).var() > max(np.median(within), 20 * means.var(axis=1).mean())
+    differ = differ or means.mean(axis=1).var() > max(
+        np.median(within), 20 * means.var(axis=1).mean()
+    )
     if not (agree and differ) or values.shape[2] == 1:
         return bool(agree and differ)
     # Equal observations agree too, but they move together, as chains do not.
     apart = np.diff(values, axis=2).var(axis=1).mean(axis=1)
     return bool(np.median(apart / within) > 1)
+
+
+def seems_transposed(values: NDArray[Any]) -> bool:
+    """Whether an array that could be (chain, draw, obs) is rather (obs, draw, chain)."""
+    first, last, some = values.shape[0], values.shape[-1], values[:, :2000]
+    if values.ndim != 3 or last > 16:
+        return False
+    if last > 1 and first_axis_moves_together(some):
+        return last_axis_is_chains(some, differ=True)
+    # A stuck chain differs from the others too, but there are seldom more chains than observations.
+    return first > max(last, 8 * (last == 1)) and last_axis_is_chains(some)

@@ -16,6 +16,7 @@ from polars_loo.config import settings
 from polars_loo.frames import as_numbers, as_rows, is_plain_integer, own_copy
 from polars_loo.kernels.jit import readonly
 from polars_loo.kernels.layout import Bytes, bytes_repeat
+from polars_loo.schema import MAX_DRAWS
 from polars_loo.sources.base import Block, DrawIndex, Loader, NeedsRegroup, check_draw_count
 from polars_loo.sources.columns import ColumnRoles
 
@@ -71,9 +72,13 @@ def _block_rows(table: LongTable, at_hand: int) -> int:
 
 
 def _run_length(columns: list[pl.Series]) -> int:
-    """How many rows from the start equal the first."""
-    ends = [changes[0] for column in columns if len(changes := _changes(column))]
-    return int(min(ends, default=len(columns[0])))
+    """How many rows from the start equal the first. It looks little further than that."""
+    reach = 8192
+    while True:
+        ends = [changes[0] for column in columns if len(changes := _changes(column.head(reach)))]
+        if ends or reach >= min(len(columns[0]), 4 * MAX_DRAWS):
+            return int(min(ends, default=min(reach, len(columns[0]))))
+        reach *= 4
 
 
 def _changes(column: pl.Series) -> NDArray[Any]:
@@ -127,11 +132,8 @@ def _repeats(column: pl.Series, pattern: pl.Series) -> bool:
 
 
 def _first_run(table: LongTable, rows: pl.DataFrame, *, final: bool) -> _Run | None:
-    columns, reach = table.columns, 8192
-    identity = [rows[name] for name in (columns.model, *columns.key) if name is not None]
-    while (length := _run_length([column.slice(0, reach) for column in identity])) == reach:
-        check_draw_count(length, table.label)
-        reach *= 4
+    columns = table.columns
+    length = _run_length([rows[name] for name in (columns.model, *columns.key) if name is not None])
     check_draw_count(length, table.label)
     if length == rows.height and not final:
         return None

@@ -134,7 +134,7 @@ class Wide(Source):
         if not (n_rows := labels.height):
             return
         if unknown := self.selection.unknown:
-            given = labels[list(self.selection.labels)]
+            given = labels.select(list(self.selection.labels))
             check_not_pooled(given, self._per_draw(parts, unknown), self.label, long=False)
         if self.selection.unnamed:
             first = [names[i] for i in next(iter(self.selection.values.values()))]

@@ -178,7 +178,7 @@ def read_header(path: Path) -> CsvHeader:
     if holds_values(names):
         raise InputError(
             f"{place(path, header.number)} holds numbers where the column names should be. Add a "
-            'header line, or load the file as an array and pass it with dims=("draw", "obs").'
+            "header line, or load the file as an array and say with dims= what its axes are."
         )
     return CsvHeader(
         path=path,

@@ -87,9 +87,9 @@ class WideText(Source):
     def loaders(self) -> Iterator[Loader]:
         if _doubtful(first_parser := self.parsers[0]):
             labels, others = self._per_draw(_doubtful)
-            given = labels[
+            given = labels.select(
                 list({*first_parser.selection.labels, *({"chain"} & set(self.folders[0]))})
-            ]
+            )
             check_not_pooled(given, others, self.label, long=False)
         tally = Tally(self.label)
         for parser in self.parsers:

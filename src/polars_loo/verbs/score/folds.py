@@ -7,8 +7,8 @@ import polars as pl
 
 from polars_loo.errors import InputError, join_names
 from polars_loo.frames import as_frame
-from polars_loo.keys import with_default_key
-from polars_loo.schema import Names, col, names, obs_of
+from polars_loo.keys import check_labels_differ, in_common_order, with_default_key
+from polars_loo.schema import Names, names, obs_of
 
 
 def folds(
@@ -61,8 +61,12 @@ def folds(
             "with obs=."
         )
 
+    for option, columns in ("stratify=", strata), ("group=", groups):
+        for name in columns:
+            check_labels_differ(table[name], option)
+
     def codes(columns: list[str]) -> Any:
-        return table.select(pl.struct(map(col, columns)).rank("dense") - 1).to_series().to_numpy()
+        return (in_common_order(table[columns].to_struct()).rank("dense") - 1).to_numpy()
 
     unit = codes(groups or key)
     count = int(unit.max()) + 1 if len(unit) else 0

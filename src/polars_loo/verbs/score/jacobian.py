@@ -12,11 +12,9 @@ from polars_loo.pointwise.inputs import as_pointwise
 from polars_loo.pointwise.table import strict_sum
 from polars_loo.pointwise.totals import APPROXIMATION
 from polars_loo.runtime.lazy import eager_or_deferred, is_lazy
-from polars_loo.schema import PRIVATE, Names, as_obs, col, horizon_of, names
+from polars_loo.schema import LOG_JACOBIAN, PRIVATE, Names, as_obs, col, horizon_of, names
 from polars_loo.verbs.laziness import lazy_if_input_is
 
-LOG_JACOBIAN = "log_jacobian"
-"""The column that keeps what has been added, so that a repair can add it again."""
 # What `predict` gave for the transformed response says nothing of the original one.
 _ON_THE_OLD_SCALE = ("mean", "sd", "q5", "q50", "q95", "crps", "scrps")
 

@@ -11,7 +11,7 @@ from polars_loo.engine.results import for_each_source
 from polars_loo.engine.statistic import score
 from polars_loo.errors import InputError, join_names
 from polars_loo.frames import each_model
-from polars_loo.keys import KeyedTable
+from polars_loo.keys import KeyedTable, in_common_order
 from polars_loo.observations import Observations, Response
 from polars_loo.pointwise.reliability import warning_of_unreliable
 from polars_loo.pointwise.totals import APPROXIMATION, NOT_SAMPLED
@@ -108,7 +108,7 @@ def loo_subsample(
 def _sample(obs: pl.Series, n: int, seed: int) -> pl.Series:
     """By position in key order, so that models with the same keys get the same sample."""
     picked = np.random.default_rng(seed).choice(len(obs), min(n, len(obs)), replace=False)
-    return (obs.rank("ordinal") - 1).is_in(picked.tolist())
+    return (in_common_order(obs).rank("ordinal") - 1).is_in(picked.tolist())
 
 
 def _approximated(
