@@ -77,7 +77,7 @@ def arrange(
 
 def _choices(shape: tuple[int, ...]) -> str:
     """Each order with what it would mean, so that none is copied without a look."""
-    orders = {
+    orders: dict[int, list[tuple[str, ...]]] = {
         2: [("draw", "obs"), ("obs", "draw")],
         3: [("draw", "chain", "obs"), ("obs", "draw", "chain")],
     }

@@ -101,8 +101,8 @@ def last_axis_is_chains(values: NDArray[Any], *, differ: bool = False) -> bool:
     means, variances = values.mean(axis=1), values.var(axis=1)
     within = variances.mean(axis=1) + np.finfo(float).tiny
     agree = np.median(means.var(axis=1) / within) < 0.3
-    differ = differ or means.mean(axis=1).var() > max(
-        np.median(within), 20 * means.var(axis=1).mean()
+    differ = differ or bool(
+        means.mean(axis=1).var() > max(np.median(within), 20 * means.var(axis=1).mean())
     )
     if not (agree and differ) or values.shape[2] == 1:
         return bool(agree and differ)
