@@ -1,7 +1,7 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
-.PHONY: demo test test-quick lint docs test-bounds test-install bench
+.PHONY: demo test test-quick lint docs test-bounds test-install bench simulate
 
 $(BIN)/polars-loo:
 	$(PYTHON) -m venv .venv
@@ -39,6 +39,10 @@ test-bounds: .venv/dev
 
 test-install: .venv/dev
 	$(BIN)/python .ci/check_install.py
+
+# `make simulate ONLY=calibration` runs one section.
+simulate: .venv/dev
+	$(BIN)/python benchmarks/simulate.py $(ONLY)
 
 # ArviZ's two lines cannot share an environment.
 .venv-arviz0/ready:

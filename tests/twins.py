@@ -113,8 +113,11 @@ def smoothed_pit(x, w, y, raw):
     return np.clip(pit, 1e-4 / len(x), 1 - 1e-4 / len(x))
 
 
-def product_k(h, log_lik):
-    products = np.sort(h * np.exp(log_lik.min() - log_lik))
+def product_k(h, power, log_lik):
+    products = np.sort(h**power * np.exp(log_lik.min() - log_lik))
     m = tail_length(len(h), 1.0)
-    ks = [fit_pareto(x[-m:] - x[-m - 1])[0] for x in (products, -products[::-1])]
+    tails = [products, -products[::-1]]
+    if (h == np.round(h)).all():
+        tails = [] if np.ptp(h) <= 60 else tails[: 1 if h.min() >= 0 else 2]
+    ks = [fit_pareto(x[-m:] - x[-m - 1])[0] for x in tails]
     return max([psis(-log_lik)[1], *filter(math.isfinite, ks)])

@@ -203,7 +203,8 @@ class Observations:
         for table in y.tables.values():
             if not ((dtype := table.table[PRIVATE].dtype).is_numeric() or dtype == pl.Boolean):
                 raise InputError(
-                    f"plo.{verb} needs a numeric response, and y is {dtype}. Code it as numbers."
+                    f"plo.{verb} needs a numeric response, and y is {dtype}. Code it as numbers; "
+                    "for classes, make it a pl.Enum in the order in which y_rep numbers them."
                 )
         return y
 

@@ -36,6 +36,16 @@ POINTWISE = pl.Schema(
 )
 """The columns of a pointwise table after `model` and `obs`."""
 
+N_PAST = "n_past"
+"""The column that puts the rows of `lfo` in the order of time."""
+
+PREDICTED_CLASS, CLASS_PROBABILITIES, CLASSES_ORDERED = (
+    "predicted_class",
+    "class_probabilities",
+    "classes_ordered",
+)
+"""The columns that mark predictions of classes."""
+
 LOG_JACOBIAN = "log_jacobian"
 """The column that keeps what `jacobian` has added, so that a repair can add it again."""
 
@@ -52,9 +62,9 @@ def check_model_count(count: int) -> None:
 
 
 def horizon_of(target: str | None) -> int:
-    """How many steps each row of a target predicts."""
+    """How many steps of a series each row of a target predicts; 0 if it is of no series."""
     found = re.fullmatch(r"lfo\(.*horizon=(\d+)\)", target or "")
-    return int(found[1]) if found else 1
+    return int(found[1]) if found else 0
 
 
 def names(given: Names | None) -> list[str]:

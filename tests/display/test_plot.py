@@ -254,7 +254,7 @@ def test_charts_can_be_restyled_and_combined():
 @pytest.mark.parametrize(
     ("draw", "message"),
     [
-        (lambda t: plot.pareto_k(t, x="dose"), "x='dose' is not a column.*Pass data="),
+        (lambda t: plot.pareto_k(t, x="dose"), "x= names 'dose'.*no such column.*Pass data="),
         (lambda t: plot.pareto_k(t, models="c"), "models='c' is not known"),
         (lambda t: plot.pareto_k(t, width=0), "width=0"),
         (lambda t: plot.pareto_k(t.clear()), "empty"),

@@ -103,7 +103,7 @@ class TwoVariables:
         coords = {"site": ["b", "a"], "year": [2001, 2002, 2003], "lab": [30, 10, 20]}
         with pm.Model(coords=coords) as self.model:
             mu = pm.Normal("mu", 0, 3)
-            table = pm.KeyedTable("table", self.y[:6].reshape(2, 3), dims=("site", "year"))
+            table = pm.Data("table", self.y[:6].reshape(2, 3), dims=("site", "year"))
             scale = self.scale[:6].reshape(2, 3)
             pm.Normal("field", mu, scale, observed=table, dims=("site", "year"))
             pm.Normal("bench", mu, 1, observed=self.y[6:], dims="lab")

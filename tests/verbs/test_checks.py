@@ -47,8 +47,8 @@ def test_predictions_agree_with_plain_sums(seed, fit, n_draws):
             (near - apart / 2, -near / apart - np.log(apart) / 2)
         )
         assert w @ (x < y[i]) - 1e-9 <= row["pit"] <= w @ (x <= y[i]) + 1e-9
-        assert row["pareto_k_mean"] == pytest.approx(twins.product_k(x, log_lik[..., i].ravel()))
-        assert row["pareto_k_sd"] == pytest.approx(twins.product_k(x**2, log_lik[..., i].ravel()))
+        assert row["pareto_k_mean"] == pytest.approx(twins.product_k(x, 1, log_lik[..., i].ravel()))
+        assert row["pareto_k_sd"] == pytest.approx(twins.product_k(x, 2, log_lik[..., i].ravel()))
         if fit is normal_fit:
             assert row["pit_smoothed"] == pytest.approx(twins.smoothed_pit(x, w, y[i], row["pit"]))
 

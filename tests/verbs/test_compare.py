@@ -40,6 +40,7 @@ def test_the_table_follows_the_formulas():
         "p_eff",
         "weight",
         "n_obs",
+        "possibly_best",
     ]
     assert table["model", "rank"].rows() == [("m001", 1), ("m000", 2), ("m002", 3)]
     diffs = ELPD[[0, 2]] - ELPD[1]
@@ -196,13 +197,13 @@ def test_responses_and_targets_must_be_comparable(verb):
 
 
 def test_a_lead_among_many_equal_models_may_be_chance():
-    totals = np.linspace(-1, 1, 20)
+    totals = np.linspace(-0.1, 0.1, 20)
     with pytest.warns(plo.ComparisonWarning, match="may be chance"):
         plo.compare(table_of(totals[:, None] * np.ones(10)))
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         plo.compare(table_of(np.r_[totals, 30][:, None] * np.ones(10)))
-        plo.compare(table_of(totals[:11, None] * np.ones(10)))
+        plo.compare(table_of(totals[:4, None] * np.ones(10)))
 
 
 def test_stacking_is_at_its_optimum_with_500_models():

@@ -269,13 +269,21 @@ def test_an_approximate_posterior_is_corrected():
 def test_subsampling_follows_the_difference_estimator():
     full = plo.loo(DRAWS)
     found = plo.loo_subsample(DRAWS, n=20)
-    sampled = (found["method"] == "psis").to_numpy()
-    a, e = full["lpd"].to_numpy(), full["elpd"].to_numpy()[sampled]
-    assert (found.height, sampled.sum()) == (N, 20)
+    sampled, certain = found["in_random_sample"].to_numpy(), found["in_influential_set"].to_numpy()
+    a, e = np.where(certain, full["elpd"], full["lpd"]), full["elpd"].to_numpy()[sampled]
+    assert (found.height, sampled.sum(), (found["method"] == "psis").sum()) == (N, 15, 20)
+    variances = DRAWS.var(axis=(0, 1))
+    assert variances[certain].min() > variances[~certain].max()
     estimate = a.sum() + N * (e - a[sampled]).mean()
-    variance = N**2 * (1 - 20 / N) * (e - a[sampled]).var(ddof=1) / 20
+    variance = N**2 * (1 - 15 / N) * (e - a[sampled]).var(ddof=1) / 15
     se = np.sqrt((a**2).sum() + N * (e**2 - a[sampled] ** 2).mean() - (estimate**2 - variance) / N)
-    expected = estimate, se, variance**0.5, N * full["p_eff"].filter(sampled).mean()
+    p_eff = full["p_eff"].to_numpy()
+    expected = (
+        estimate,
+        se,
+        variance**0.5,
+        p_eff[certain].sum() + N * (p_eff * ~certain)[sampled].mean(),
+    )
     assert plo.summary(found)["elpd", "se", "se_subsample", "p_eff"].row(0) == pytest.approx(
         expected
     )

@@ -31,6 +31,8 @@ def app() -> None:
 @app.command(short_help="Rank models, and say how far to trust the ranking.", **_SCORES)
 @options.sources
 @options.baseline
+@options.cluster
+@options.counts
 @click.option("--by", metavar="NAME", multiple=True, help="Compare within groups of this column.")
 @click.option(
     "--weights",
@@ -61,7 +63,7 @@ def compare(
         pointwise = pointwise_of(sources, reading, scoring, data, **keeping)
         if chosen["weights"] == "none":
             chosen["weights"] = None
-        if chosen["by"] and "group" not in scoring:
+        if (chosen["by"] or chosen["cluster"] or chosen["counts"]) and "group" not in scoring:
             chosen["data"] = data
         table = compare_models(pointwise, **chosen).lazy().collect()
         if output != "table":
@@ -76,12 +78,15 @@ def _trust(pointwise: Any, table: pl.DataFrame, chosen: Options) -> str | None:
     if unmatched == "raise":  # Dropped observations would depend on all the models.
         rivals = {*table["model"][:2], baseline} - {None}
         pointwise = pointwise.filter(pl.col("model").is_in(rivals))
-    found = sensitivity(pointwise, baseline=baseline, unmatched=unmatched)
-    return words.trust_sentence(found.lazy().collect())
+    shared = {name: chosen.get(name) for name in ("cluster", "counts", "data")}
+    found = sensitivity(pointwise, baseline=baseline, unmatched=unmatched, **shared)
+    return words.trust_sentence(found.lazy().collect(), words.flag_of_lead(table))
 
 
 @app.command(short_help="Score models, observation by observation.", **_SCORES)
 @options.sources
+@options.cluster
+@options.counts
 @options.output_file("Also save the pointwise table as Parquet.")
 @options.output_format
 def loo(
@@ -92,6 +97,7 @@ def loo(
     scoring: Options,
     keeping: Options,
     resources: Options,
+    **chosen: Any,
 ) -> None:
     """Score models by PSIS-LOO. The table shows totals; other formats give every observation."""
     with running(resources, explains_flags=output == "table"):
@@ -99,7 +105,10 @@ def loo(
             raise InputError(
                 f"{str(save)!r} exists and is not a pointwise table. Choose another name."
             )
-        scores = pointwise_of(sources, reading, scoring, data_of(scoring), **keeping)
+        data = data_of(scoring)
+        if any(chosen.values()) and "group" not in scoring:
+            chosen["data"] = data
+        scores = pointwise_of(sources, reading, scoring, data, **keeping)
         pointwise = scores.lazy().collect()
         if save:
             with replacing(save) as draft, draft.open("wb") as file:
@@ -108,7 +117,7 @@ def loo(
             print_frame(pointwise, output)
             return
         # Scoring, unlike comparing, does not need the models to share their observations.
-        totals = pl.concat([summary(rows) for rows in pointwise.partition_by("model")])
+        totals = pl.concat([summary(rows, **chosen) for rows in pointwise.partition_by("model")])
         terminal.print_scores(totals.drop("n_unreliable"), pointwise)
 
 
@@ -159,6 +168,8 @@ def sql(store: Path, query: str, tables: tuple[str, ...], output: str) -> None:
 @options.sources
 @options.output_file("The HTML file to write.", default="report.html", show_default=True)
 @options.baseline
+@options.cluster
+@options.counts
 @click.option("--title", help="The heading of the page.")
 @click.option("--calibration", is_flag=True, help="Check the sources' predictive draws too.")
 @click.option("--convergence", is_flag=True, help="Check the sources' parameter draws too.")

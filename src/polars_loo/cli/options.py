@@ -63,6 +63,12 @@ sources = click.argument("sources", nargs=-1)
 baseline = click.option(
     "--baseline", metavar="MODEL", help="The model to take differences from. Default: the best."
 )
+cluster = click.option(
+    "--cluster", metavar="NAME", multiple=True, help="Allow for dependence within these groups."
+)
+counts = click.option(
+    "--counts", metavar="NAME", help="The column that counts the observations of each row."
+)
 output_format = click.option(
     "--format",
     "-f",

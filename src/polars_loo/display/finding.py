@@ -10,7 +10,13 @@ from polars_loo.display import cells
 from polars_loo.display.sections import Calibration, Convergence
 from polars_loo.display.words import explain, flags_in, trust_sentence
 from polars_loo.errors import counted
-from polars_loo.pointwise.flags import FEW_OBSERVATIONS, SIMILAR, diag_diff
+from polars_loo.pointwise.flags import (
+    AND,
+    FEW_CLUSTERS,
+    FEW_OBSERVATIONS,
+    LEAST_DIFFERENCE,
+    SIMILAR,
+)
 
 _MOST_NAMED = 5
 
@@ -30,11 +36,13 @@ class Finding(NamedTuple):
 def finding(
     comparison: pl.DataFrame,
     trust: pl.DataFrame,
+    flag: str | None,
     cautions: Sequence[str],
     calibration: Calibration | None,
     convergence: Convergence | None,
 ) -> Finding:
-    """`trust` is `sensitivity` for the best two models, whatever the table's baseline."""
+    """`trust` is `sensitivity` for the best two models, whatever the table's baseline, and `flag`
+    the `diag_diff` of their difference."""
     first = comparison.row(0, named=True)
     best, scored = cells.text_of(first["model"]), counted(first["n_obs"], "observation")
     to_fix = [*_unconverged(convergence), *_sampler_faults(comparison), *_unreliable(comparison)]
@@ -49,9 +57,9 @@ def finding(
         f"model is expected to give to data it has not seen, summed here over {scored}."
     ]
     if 0 < lead < math.inf:
-        detail += filter(None, [trust_sentence(trust)])
-    doubts = to_fix + _weak_lead(rival, first["n_obs"], second) + others
-    headline, advice = _verdict(best, second, rival)
+        detail += filter(None, [trust_sentence(trust, flag)])
+    doubts = to_fix + _weak_lead(rival, flag or "", first["n_obs"], second) + others
+    headline, advice = _verdict(best, second, rival, flag or "")
     if to_fix:
         proviso = "First fix the unreliable estimates and compare again. If this result holds,"
         advice = f"{proviso} {advice[0].lower()}{advice[1:]}"
@@ -62,7 +70,7 @@ def finding(
     return Finding(headline, detail, doubts, advice)
 
 
-def _verdict(best: str, second: str, rival: dict[str, Any]) -> tuple[str, str]:
+def _verdict(best: str, second: str, rival: dict[str, Any], flag: str) -> tuple[str, str]:
     """The headline, and the advice that follows from it."""
     undecided = (
         f"Do not choose between {best} and {second} on this score alone. Take the simpler or "
@@ -70,11 +78,16 @@ def _verdict(best: str, second: str, rival: dict[str, Any]) -> tuple[str, str]:
     )
     if rival["elpd_diff"] == 0:
         return f"{best} and {second} predict equally well.", undecided
-    if _flag(rival, math.inf) == SIMILAR:
+    if _is_small(rival):
         close = f"{second} is too close for the difference to matter"
         return f"{best} predicts best, but {close}.", undecided
     # Twice the standard error guards against its being underestimated.
-    if math.isinf(rival["elpd_diff"]) or (rival["p_worse_cautious"] or 0) >= 0.9:
+    is_clear = (rival["p_worse_cautious"] or 0) >= 0.9 and flag in (
+        "",
+        FEW_OBSERVATIONS,
+        FEW_CLUSTERS,
+    )
+    if math.isinf(rival["elpd_diff"]) or is_clear:
         return f"{best} predicts best.", f"Prefer {best} for prediction."
     return f"{best} predicts best, but its lead over {second} is uncertain.", undecided
 
@@ -88,10 +101,9 @@ def _lead(second: str, lead: float, error: float | None) -> str:
     return f"It scores {cells.fixed(lead)} more than {second}, the next best{margin}."
 
 
-def _flag(rival: dict[str, Any], n_obs: float) -> Any:
-    """The flag of this difference. With few observations it hides that of a small difference."""
-    row = pl.DataFrame({"elpd_diff": rival["elpd_diff"], "n_obs": n_obs})
-    return row.select(diag_diff()).item()
+def _is_small(rival: dict[str, Any]) -> bool:
+    """The flag of few observations hides that of a small difference."""
+    return bool(0 < abs(rival["elpd_diff"]) < LEAST_DIFFERENCE)
 
 
 def _no_contest(
@@ -111,12 +123,17 @@ def _no_contest(
     )
 
 
-def _weak_lead(rival: dict[str, Any], n_obs: int, second: str) -> list[Doubt]:
+def _weak_lead(rival: dict[str, Any], flag: str, n_obs: int, second: str) -> list[Doubt]:
     doubts = []
-    if _flag(rival, n_obs) == FEW_OBSERVATIONS:
+    if FEW_OBSERVATIONS in flag.split(AND):
         problem = f"There {'is' if n_obs == 1 else 'are'} only {counted(n_obs, 'observation')}."
         doubts.append(Doubt(problem, explain(FEW_OBSERVATIONS)))
-    if _flag(rival, math.inf) == SIMILAR:
+    doubts += [
+        Doubt(f"The lead over {second} is flagged: {cells.text_of(other)}.", explain(other))
+        for other in flag.split(AND)
+        if other not in ("", FEW_OBSERVATIONS, SIMILAR)
+    ]
+    if _is_small(rival):
         doubts.append(Doubt(f"The lead over {second} is under 4.", explain(SIMILAR)))
     if (rival["top3_share"] or 0) > 0.5 and n_obs > 20:
         doubts.append(
@@ -157,8 +174,9 @@ def _miscalibrated(calibration: Calibration | None) -> list[Doubt]:
     return [
         Doubt(
             f"The calibration test rejects {_several(calibration.rejected)}.",
-            "Such a model's predictions are too wide, too narrow or biased. The PIT plot below "
-            "shows which; change the model's distribution to suit.",
+            "Such a model's predictions are too wide, too narrow or biased. For a quantity, the "
+            "PIT plot below shows which: change the model's distribution to suit. For classes, "
+            "look for a predictor or a curve that the model lacks.",
         )
     ]
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from polars_loo.display import cells
 from polars_loo.errors import counted
 from polars_loo.pointwise.flags import diag_diff, unreliable
+from polars_loo.pointwise.matrix import Matrix
 from polars_loo.pointwise.table import Pointwise
 from polars_loo.pointwise.totals import differences
 
@@ -19,9 +20,10 @@ def leads(table: Pointwise, models: Sequence[str]) -> list[list[list[str]]]:
     """For each model, and each that ranks below it: the lead, its error and the flag."""
     found = []
     for place, better in enumerate(models[:-1]):
-        rivals = differences(table.only(*models[place:]), better)
+        rest = table.only(*models[place:])
+        rivals = differences(rest, better, Matrix(rest))
         rivals = rivals.sort(pl.col("model").cast(pl.Enum(models))).tail(-1)
-        rows = rivals.select(-pl.col("elpd_diff"), "se_diff", diag_diff()).rows()
+        rows = rivals.select(-pl.col("elpd_diff"), "se_diff", diag_diff(rivals)).rows()
         found.append([[cells.fixed(lead), cells.fixed(se), flag or ""] for lead, se, flag in rows])
     return found
 

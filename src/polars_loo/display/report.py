@@ -11,10 +11,13 @@ from polars_loo.display import cells, finding, sections
 from polars_loo.display.explorer import explorer
 from polars_loo.display.rows import model_rows, rereadable
 from polars_loo.display.tables import rounded
+from polars_loo.display.words import flag_of_lead
 from polars_loo.errors import ComparisonWarning, InputError, require, warn
+from polars_loo.pointwise.described import Described
 from polars_loo.pointwise.inputs import as_pointwise
 from polars_loo.pointwise.matching import matched
 from polars_loo.runtime.files import replacing
+from polars_loo.schema import Names
 from polars_loo.verbs.compare.compare import FOR_COMPARING
 from polars_loo.verbs.compare.compare import comparison as compared
 from polars_loo.verbs.compare.sensitivity import trust as trust_of
@@ -25,6 +28,8 @@ def report(
     path: str | os.PathLike[str],
     *,
     baseline: str | None = None,
+    cluster: Names | None = None,
+    counts: str | None = None,
     data: Any = None,
     predictions: Any = None,
     posterior: Any = None,
@@ -41,8 +46,8 @@ def report(
         A pointwise table, or a dict of them.
     path
         The file to write. It replaces an earlier report, and no other file.
-    baseline
-        The model that differences are taken from. Default: the best.
+    baseline, cluster, counts
+        As in `compare`.
     data
         One row per observation. Its columns are written into the page, to search and plot against.
     predictions
@@ -70,20 +75,25 @@ def report(
     pointwise, predictions = rereadable(pointwise), rereadable(predictions)
     carried = sections.carried_columns(as_pointwise(pointwise, "report", ["elpd"]))
     optional = ["y", *FOR_COMPARING, *carried]
-    with model_rows(pointwise, "report", ["elpd"], optional, data=data) as given:
-        table = matched(given, ["elpd"])
+    described = Described.of(None, cluster, counts)
+    with model_rows(
+        pointwise, "report", ["elpd"], optional, data=data, described=described
+    ) as given:
+        table = described.checked(matched(given, ["elpd"]))
         comparison = compared(table, baseline)
         ranking, cautions = comparison["model"].to_list(), table.cautions
         for caution in cautions:
             warn(caution, ComparisonWarning)
-        trust = trust_of(table.only(*ranking[:2]), None)
+        best_two = table.only(*ranking[:2])
+        trust = trust_of(best_two, None)
+        flag = flag_of_lead(comparison if baseline is None else compared(best_two, None, None))
         pairs = explorer(table, ranking, baseline, carried)
         figures = sections.comparison_figures(table, comparison)
     calibration = None if predictions is None else sections.calibration(predictions, ranking)
     convergence = None if posterior is None else sections.convergence(posterior)
     page = _render(
         title=cells.text_of(title),
-        finding=finding.finding(comparison, trust, cautions, calibration, convergence),
+        finding=finding.finding(comparison, trust, flag, cautions, calibration, convergence),
         table=rounded(comparison.drop("rank", "n_obs")),
         baseline=cells.text_of(ranking[0] if baseline is None else baseline),
         figures=figures,

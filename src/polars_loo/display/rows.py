@@ -6,8 +6,9 @@ from typing import Any
 
 import polars as pl
 
-from polars_loo.errors import InputError, check_choice, join_names
+from polars_loo.errors import InputError, check_choice
 from polars_loo.frames import as_frame
+from polars_loo.pointwise.described import Described, find_column
 from polars_loo.pointwise.inputs import as_pointwise, keyed_data, opened
 from polars_loo.pointwise.table import Pointwise
 from polars_loo.runtime.lazy import stream
@@ -33,18 +34,23 @@ def model_rows(
     x: str | None = None,
     label: str | None = None,
     data: Any = None,
+    described: Described | None = None,
     maker: str = "loo",
 ) -> Iterator[Pointwise]:
     """The columns `x` and `label`, of the table or of `data`, become `along` and `label`."""
     frame = as_pointwise(table, verb, needed, maker)
     own = frame.collect_schema()
-    keyed = keyed_data(data, own)
+    keyed = keyed_data(data, own, described.names if described else ())
+    of_data = keyed.table.schema if keyed else pl.Schema()
     selected = {name: col(name) for name in ("model", "obs", *needed, *optional) if name in own}
-    joined = {}
+    joined: dict[str, pl.Expr] = {}
+    if described:
+        of_table, joined = described.columns(own, of_data)
+        selected |= of_table | described.groupings(own)
     for option, alias, name in ("x", "along", x), ("label", "label", label):
         if name is None:
             continue
-        column, is_of_data = _find(option, name, own, keyed.table.schema if keyed else pl.Schema())
+        column, is_of_data = find_column(option, name, own, of_data)
         if is_of_data:
             joined[alias] = column
         else:
@@ -54,21 +60,6 @@ def model_rows(
         rows = opened(table, frame, cleanup, keyed, joined)
         check_models(pl.Series(rows.models_as_given, dtype=pl.String), verb)
         yield rows
-
-
-def _find(option: str, name: object, own: pl.Schema, of_data: pl.Schema) -> tuple[pl.Expr, bool]:
-    """The column that an option names, and whether it is one of `data`."""
-    if not isinstance(name, str):
-        raise InputError(f"{option}= takes the name of a column. Add the column first.")
-    if name in own or name in of_data:
-        return col(name), name not in own
-    if name in [field.name for field in getattr(own["obs"], "fields", [])]:
-        return pl.col("obs").struct.field(name), False
-    offered = dict.fromkeys([*of_data, *own])
-    raise InputError(
-        f"{option}={name!r} is not a column; there are {join_names(offered, most=24)}. "
-        "Pass data= with one row per observation and that column."
-    )
 
 
 def rereadable(table: Any) -> Any:

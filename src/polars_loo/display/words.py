@@ -6,7 +6,15 @@ from typing import Any
 import polars as pl
 
 from polars_loo.errors import counted
-from polars_loo.pointwise.flags import FEW_OBSERVATIONS, MASKED, SIMILAR
+from polars_loo.pointwise.flags import (
+    AND,
+    BEST_OF_MANY,
+    CLUSTERED,
+    FEW_CLUSTERS,
+    FEW_OBSERVATIONS,
+    MASKED,
+    SIMILAR,
+)
 from polars_loo.pointwise.reliability import (
     APPROXIMATE,
     CHAINS_DISAGREE,
@@ -16,6 +24,7 @@ from polars_loo.pointwise.reliability import (
     HIGH_K,
     HIGH_MCSE,
     HIGH_PENALTY,
+    MANY_FLAGGED,
 )
 
 _REPAIR = "Repair them with plo.moment_match or plo.reloo"
@@ -24,9 +33,17 @@ _EXPLANATIONS = {
     "Trust only differences of several standard errors.",
     SIMILAR: "The models predict almost alike, so p_worse means little. "
     "Choose on other grounds, or average them.",
+    FEW_CLUSTERS: "So few clusters, or so unequal ones, say little about se_diff. Trust only "
+    "differences of several standard errors.",
+    CLUSTERED: "The models differ alike on rows that share this column, so se_diff is too small "
+    "for other groups than these. Name the column as cluster= (or --cluster) to allow for that.",
+    BEST_OF_MANY: "Among so many models, some trail the first this far by chance alone, so p_worse "
+    "is too sure. Go by possibly_best.",
     HIGH_K: "Some observations sway the fit too much to be left out by importance sampling, so "
     f"elpd is probably too high. {_REPAIR}; a more robust model often has none.",
     FIT_FAILED: f"A few draws carry all the weight for some observations. {_REPAIR}.",
+    MANY_FLAGGED: "So many observations of this model have a high Pareto k that these passed by "
+    "chance, and are too high as well. Refit for them with plo.reloo, or use plo.cross_validate.",
     FEW_DRAWS: "There are too few draws to check the estimates. Draw a thousand or more.",
     CHAINS_DISAGREE: "The chains have not found the same posterior, so these scores mean nothing. "
     "Sample again, longer or reparameterised; plo.convergence shows which parameters are stuck.",
@@ -73,15 +90,25 @@ def flags_in(comparison: pl.DataFrame) -> list[str]:
         flag
         for name in ("diag_diff", "diag_elpd", "diag_sampler")
         if name in comparison.columns
-        for flag in comparison[name].drop_nulls()
+        for joined in comparison[name].drop_nulls()
+        for flag in joined.split(AND)
     ]
     flags = [re.sub(r"^[\d,]+ divergence.*", "divergences", flag) for flag in flags]
     causes = (cause for flag in flags for cause in re.split(r"(?:^|, )\d+ ", flag))
     return list(dict.fromkeys(filter(None, causes)))
 
 
-def trust_sentence(sensitivity: pl.DataFrame) -> str | None:
-    """What matters of `plo.sensitivity`, for the baseline and the best other model."""
+def flag_of_lead(comparison: pl.DataFrame) -> str | None:
+    """The `diag_diff` of the best model other than the baseline."""
+    rivals = comparison.filter(pl.col("elpd_diff") != 0)
+    return rivals["diag_diff"][0] if rivals.height else None
+
+
+def trust_sentence(sensitivity: pl.DataFrame, flag: str | None) -> str | None:
+    """What matters of `plo.sensitivity`, for the baseline and the best other model.
+
+    Under a `flag`, their `p_worse` is no probability, and is not given as one.
+    """
     baseline = sensitivity.filter(pl.col("p_worse").is_null(), pl.col("elpd_diff") == 0)
     if baseline.is_empty() or sensitivity.height < 2:
         return None
@@ -95,13 +122,17 @@ def trust_sentence(sensitivity: pl.DataFrame) -> str | None:
     lead = f"{winner} leads {loser} by {abs(rival['elpd_diff']):,.1f}"
     if rival["p_worse_cautious"] is None:
         return f"{lead}, from too few observations to say how surely."
+    if flag and rival["se_diff"] is not None:
+        error = f"with a standard error of {rival['se_diff']:,.1f}"
+        doubt = f"which cannot say how surely ({printable(flag)})"
+        return f"{lead} {error}, {doubt}{_caveat(rival, 'and')}."
     chance = max(rival["p_worse_cautious"], 1 - rival["p_worse_cautious"])
     sure = "over 0.99" if chance > 0.99 else f"{chance:.2f}"
     odds = f"is better with probability {sure} even at twice the standard error"
-    return f"{lead} and {odds}{_caveat(rival)}."
+    return f"{lead} and {odds}{_caveat(rival, 'but')}."
 
 
-def _caveat(rival: dict[str, Any]) -> str:
+def _caveat(rival: dict[str, Any], joint: str) -> str:
     doubts = []
     if rival["mcse_diff"] is not None and abs(rival["elpd_diff"]) < 2 * rival["mcse_diff"]:
         doubts.append("the lead is within Monte Carlo error")
@@ -111,7 +142,7 @@ def _caveat(rival: dict[str, Any]) -> str:
     is_fragile = flips is not None and flips <= 5
     if is_fragile:
         doubts.append(f"removing {counted(flips, 'observation')} reverses the order")
-    caveat = ", but " + " and ".join(doubts) if doubts else ""
+    caveat = f", {joint} " + " and ".join(doubts) if doubts else ""
     if flips is None or is_fragile:
         return caveat
     unit = "" if doubts else " observations"

@@ -23,18 +23,29 @@ def _windows() -> NDArray[np.float32]:
     return np.lib.stride_tricks.sliding_window_view(ring, DRAWS)
 
 
-def bootstrap_sums(elpd: NDArray[np.float64], seed: np.random.SeedSequence) -> NDArray[np.float64]:
-    """Per draw of exponential weights: each model's weighted elpd, and last the weights' sum.
+def bootstrap_sums(
+    elpd: NDArray[np.float64],
+    seed: np.random.SeedSequence,
+    *,
+    sizes: NDArray[np.float64] | float = 1.0,
+    repeats: NDArray[np.float64] | None = None,
+) -> NDArray[np.float64]:
+    """Per draw of exponential weights: each model's weighted elpd, and last the weighted `sizes`.
 
     Only differences between models matter. Those are summed, a few thousand at a time, in single
-    precision, whose error is far below that of the bootstrap.
+    precision, whose error is far below that of the bootstrap. A column with c `repeats` has the
+    weight c + √c·(E − 1), which has the mean and the variance of a sum of c weights E.
     """
-    rows = np.ones((len(elpd) + 1, elpd.shape[1]), np.float32)
-    rows[:-1] = np.maximum(elpd - elpd.max(axis=0), -1e30)
+    rows = np.empty((len(elpd) + 1, elpd.shape[1]), np.float32)
+    rows[:-1], rows[-1] = np.maximum(elpd - elpd.max(axis=0), -1e25), sizes
+    fixed = np.zeros(len(rows))
+    if repeats is not None:
+        fixed = rows @ (repeats - np.sqrt(repeats))
+        rows *= np.sqrt(repeats)
     places = np.random.default_rng(seed).choice(_QUANTILES, (rows.shape[1],), replace=False)
     sums = np.zeros((DRAWS // _DRAWS_AT_ONCE, len(rows), _DRAWS_AT_ONCE), np.float32)
     for start in range(0, rows.shape[1], _COLUMNS):
         some = slice(start, start + _COLUMNS)
         weights = _windows()[places[some]].reshape(-1, len(sums), _DRAWS_AT_ONCE)
         sums += rows[:, some] @ weights.swapaxes(0, 1)
-    return np.hstack(list(sums), dtype=np.float64)
+    return np.hstack(list(sums), dtype=np.float64) + fixed[:, None]

@@ -5,7 +5,7 @@ is plain NumPy: importing SciPy's optimisers takes longer than solving most prob
 """
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, reduce
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,23 +18,27 @@ _ENTRANTS = 32
 _IN_CACHE = 2**15
 
 
-def stack(elpd: Callable[[Sequence[int]], Floats], totals: Floats) -> tuple[Floats, float]:
+def stack(
+    elpd: Callable[[Sequence[int]], Floats], totals: Floats, counts: Floats | None = None
+) -> tuple[Floats, float]:
     """The weights, and by how much the largest g exceeds 1.
 
-    `elpd` gives the models × observations matrix of some models, and `totals` their sums.
+    `elpd` gives the models × observations matrix of some models, and `totals` their sums. `counts`
+    says how many observations each column stands for.
     """
     count = len(totals)
     active, start = np.argsort(-totals, kind="stable")[:_ENTRANTS], np.zeros(count)
     for _ in range(200):
         weights = np.zeros(count)
-        weights[active], log_mixture, excess = _solve(elpd(list(active)), start[active])
+        weights[active], log_mixture, excess = _solve(elpd(list(active)), start[active], counts)
         gradient = np.zeros(count)
         others = np.delete(np.arange(count), active)
         for first in range(0, len(others), _ENTRANTS):
             chunk = others[first : first + _ENTRANTS]
             with np.errstate(invalid="ignore"):  # Where both are −inf, the ratio counts as 0.
                 ratios = np.exp(np.minimum(elpd(list(chunk)) - log_mixture(), 600))
-            gradient[chunk] = np.nansum(ratios, axis=1) / max(1, np.isfinite(log_mixture()).sum())
+            mass = np.isfinite(log_mixture()) * (1.0 if counts is None else counts)
+            gradient[chunk] = np.nan_to_num(ratios, copy=False) @ mass / max(1, mass.sum())
         # The twin of a model with weight has g = 1, and must come in to get its share.
         entrants = np.argsort(-gradient, kind="stable")[: max(_ENTRANTS, len(active) // 2)]
         entrants = entrants[gradient[entrants] > 1 - 10 * TOLERANCE]
@@ -61,7 +65,9 @@ def _twins(elpd: Floats) -> list[list[int]]:
     return sorted(twins for alike in kinds.values() for twins in alike)
 
 
-def _solve(elpd: Floats, start: Floats) -> tuple[Floats, Callable[[], Floats], float]:
+def _solve(
+    elpd: Floats, start: Floats, counts: Floats | None
+) -> tuple[Floats, Callable[[], Floats], float]:
     """The weights of these models alone, the log of their mixture, and its largest g − 1.
 
     `elpd` is overwritten.
@@ -77,7 +83,8 @@ def _solve(elpd: Floats, start: Floats) -> tuple[Floats, Callable[[], Floats], f
     else:
         densities = densities.compress(possible, axis=1) - peak[possible]
     np.exp(densities, out=densities)
-    shares, excess = _maximise(densities, start[distinct] + 0.05 / len(distinct))
+    mass = np.ones(densities.shape[1]) if counts is None else counts[possible]
+    shares, excess = _maximise(densities, mass, start[distinct] + 0.05 / len(distinct))
     weights = np.zeros(len(elpd))
     for share, models in zip(shares, twins, strict=True):
         weights[models] = share / len(models)
@@ -90,35 +97,40 @@ def _solve(elpd: Floats, start: Floats) -> tuple[Floats, Callable[[], Floats], f
     return weights, log_mixture, excess
 
 
-def _maximise(densities: Floats, weights: Floats) -> tuple[Floats, float]:
+def _maximise(densities: Floats, mass: Floats, weights: Floats) -> tuple[Floats, float]:
     """Newton's method for mean log(w·P) − Σw over w ≥ 0, whose maximum has Σw = 1."""
     count, n = densities.shape
     if n >= 16_000:  # The answer for a sample leaves only the last few steps to take.
-        weights = _maximise(densities[:, ::16].copy(), weights)[0] + 1e-3 / count
+        weights = _maximise(densities[:, ::16].copy(), mass[::16], weights)[0] + 1e-3 / count
+    mass = mass / mass.sum()
+    root = np.sqrt(mass)
     width = max(256, _IN_CACHE // count)
     parts = [slice(start, start + width) for start in range(0, n, width)]
     for _ in range(200):
         weights = weights / weights.sum()
         inverse = np.reciprocal(weights @ densities)
-        gradient = densities @ inverse / n - 1
+        gradient = densities @ (inverse * mass) - 1
         if gradient.max() <= TOLERANCE and gradient[weights > 0].min() >= -1e3 * TOLERANCE:
             break
-        ratios = (densities[:, part] * inverse[part] for part in parts)
-        step = _newton_step(sum(some @ some.T for some in ratios) / n, gradient, weights)
+        scale = inverse * root
+        ratios = (densities[:, part] * scale[part] for part in parts)
+        hessian = reduce(np.add, (some @ some.T for some in ratios))
+        step = _newton_step(hessian, gradient, weights)
         change = step @ densities
         change *= inverse
-        weights = np.maximum(weights + _step_size(change, step.sum(), gradient @ step) * step, 0)
+        size = _step_size(change, mass, step.sum(), float(gradient @ step))
+        weights = np.maximum(weights + size * step, 0)
     return weights / weights.sum(), float(gradient.max())
 
 
-def _step_size(change: Floats, growth: float, slope: float) -> float:
+def _step_size(change: Floats, mass: Floats, growth: float, slope: float) -> float:
     """How much of a step to take that changes each observation's mixture by these fractions."""
     fall = -change.min()
     # A mixture that collapses at one observation would take many steps to recover.
     size = min(1.0, 0.95 / max(fall, 1e-300))
     # While no mixture is halved, the quadratic model is close enough to guarantee a gain.
     while size * fall > 0.5:
-        if np.log1p(size * change).mean() - size * growth >= 1e-4 * size * slope - 1e-15:
+        if np.log1p(size * change) @ mass - size * growth >= 1e-4 * size * slope - 1e-15:
             break
         size /= 2
     return size

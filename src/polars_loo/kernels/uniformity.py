@@ -1,6 +1,6 @@
 """Tests of uniformity for dependent PITs (Tesso and Vehtari 2026), and the ECDF's band."""
 
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,6 +53,27 @@ def combined_p(p: Floats, test: str) -> float:
     """The Cauchy combination, which holds whatever the dependence between the p-values."""
     terms = _cauchy(p) if test == "piet" else np.where(p < 0.5, _cauchy(p), 0)
     return float(np.arctan2(1, (terms / len(p)).sum()) / np.pi)
+
+
+def _shape_terms(u: Floats) -> Floats:
+    """1, z and z² of the normal score z, and the third and fourth Legendre polynomials."""
+    z, x = special.ndtri(np.clip(u, 1e-6, 1 - 1e-6)), 2 * u - 1
+    square = x * x
+    return np.array([np.ones_like(u), z, z * z, x * (5 * square - 3), square * (35 * square - 30)])
+
+
+@cache
+def _orthonormal_shapes() -> Floats:
+    """The two combinations of those terms that location and scale, once fitted, leave alone."""
+    z, weights = special.roots_hermitenorm(200)
+    terms = _shape_terms(special.ndtr(z))
+    return np.linalg.inv(np.linalg.cholesky(terms * weights @ terms.T / weights.sum()))[3:]
+
+
+def shape_p(pits: Floats) -> float:
+    """A smooth test for skew and for heavy or light tails."""
+    scores = _orthonormal_shapes() @ _shape_terms(pits).sum(axis=1)
+    return float(special.chdtrc(2, scores @ scores / len(pits)))
 
 
 def shapley(mid_p: Floats) -> Floats:

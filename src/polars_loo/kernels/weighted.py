@@ -208,6 +208,16 @@ def predictions(draws: Floats, weights: Floats, y: Floats, uniform: Floats) -> P
     return Predictions(*out)
 
 
+# Whole numbers within so many steps have no tail of their own; a fit would see one in each step.
+_MOST_STEPS = 60
+
+
+@kernel
+def _negate(values: Floats) -> None:
+    for i in range(len(values)):
+        values[i] = -values[i]
+
+
 @kernel
 def _product_k_rows(
     h: Floats, power: int, log_lik: Floats, r_eff: Floats, work: Floats, out: Floats
@@ -216,9 +226,12 @@ def _product_k_rows(
     products = work[3, :n]
     for row in range(len(h)):
         low, high = extremes(h[row])
-        between = 0
+        between, fractions = 0, 0
         for i in range(n):
             between += (h[row, i] != low) & (h[row, i] != high)
+            fractions += h[row, i] != np.floor(h[row, i])
+        if not fractions and high - low <= _MOST_STEPS:
+            continue
         m = tail_length(n, r_eff[row])
         if not between or m < pareto.MIN_TAIL:
             continue
@@ -227,19 +240,21 @@ def _product_k_rows(
             value = load(h[row], i, 0.0)
             value = value * value if power == 2 else value
             store(products, i, value * exp(least - load(log_lik[row], i, least)))
-        for _ in range(2):
+        for side in range(2):
+            if side == 0 and not fractions and low >= 0:  # Counts end at 0, in a few steps.
+                _negate(products)
+                continue
             sorted_below(products, threshold(products, m + 1, work[0]), work[0])
             for i in range(m):
                 work[1, i] = work[0, m] - work[0, m - 1 - i]
             k, _ = pareto.fit(work[1, :m], work[1, :0], work[2])
             if k < math.inf and not k <= out[row]:
                 out[row] = k
-            for i in range(n):
-                products[i] = -products[i]
+            _negate(products)
 
 
 def product_k(h: Floats, power: int, log_lik: Floats, r_eff: Floats) -> Floats:
-    """The larger Pareto k of the two tails of hᵖ × the raw ratios; NaN if h takes two values."""
+    """The larger Pareto k of the two tails of hᵖ × the raw ratios; NaN if h takes few values."""
     out = np.full(len(h), np.nan)
     _product_k_rows(readonly(h), power, readonly(log_lik), r_eff, workspace(h.shape[1]), out)
     return out

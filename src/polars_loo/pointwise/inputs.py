@@ -11,23 +11,25 @@ import polars as pl
 from polars_loo.config import settings
 from polars_loo.errors import ComparisonWarning, InputError, by_name, check_choice, join_names, warn
 from polars_loo.frames import as_frame, row_bytes
-from polars_loo.keys import KeyedTable, check_labels_differ, key_of
+from polars_loo.keys import KeyedTable, key_of
 from polars_loo.observations import spelt_as
+from polars_loo.pointwise.described import Described
 from polars_loo.pointwise.matching import matched
+from polars_loo.pointwise.subsample import INFLUENTIAL, RANDOM
 from polars_loo.pointwise.table import Pointwise
 from polars_loo.runtime.lazy import eager_or_deferred, is_lazy, origin_of, stream
 from polars_loo.runtime.spill import SpilledFrames
 from polars_loo.schema import (
+    CLASS_PROBABILITIES,
     DEFAULT_MODEL,
     POINTWISE,
+    PREDICTED_CLASS,
     Names,
-    col,
     common_obs_type,
-    names,
     stack_models,
 )
 
-_TYPES = {"model": pl.String(), **POINTWISE}
+_TYPES = {"model": pl.String(), **POINTWISE, RANDOM: pl.Boolean(), INFLUENTIAL: pl.Boolean()}
 
 
 def _is_store(table: Any) -> bool:
@@ -135,68 +137,69 @@ def over_pointwise(
     given: Any,
     compute: Callable[[Pointwise], pl.DataFrame | pl.LazyFrame],
     schema: Callable[[pl.Schema], Mapping[str, Any]],
-    needed: Sequence[str],
+    needs: Sequence[str] | Callable[[pl.Schema], Sequence[str]],
     optional: Sequence[str] = (),
     *,
     by: Names | None,
     data: Any,
     unmatched: str,
+    cluster: Names | None = None,
+    counts: str | None = None,
     maker: str = "loo",
     comparing: bool = True,
 ) -> Any:
     """`compute` on the checked table, now or when collected.
 
-    `schema` gives the result's columns from the table's; those of `by` follow the first.
+    `schema` gives the result's columns from the table's; those of `by` follow the first. The
+    columns that the verb `needs` may depend on the table's too.
     """
     check_choice("unmatched", unmatched, ["raise", "drop"])
-    # Under private names, `by` may name any column, even one that the verb computes with.
-    groups = {f"by {number}": name for number, name in enumerate(dict.fromkeys(names(by)))}
+    described = Described.of(by, cluster, counts)
     data = None if data is None else as_frame(data)
     offered = pl.DataFrame(schema={} if data is None else data.collect_schema())
-    offered = spelt_as(offered, groups.values(), "data=")
-    frame = as_pointwise(given, verb, [name for name in needed if name not in offered], maker)
+    offered = spelt_as(offered, described.names, "data=")
+    members = given
+    if callable(needs):
+        members = as_pointwise(given, verb, (), maker)
+        needs = needs(members.collect_schema())
+    needed = needs
+    frame = as_pointwise(members, verb, [name for name in needed if name not in offered], maker)
     own = frame.collect_schema()
-    known = {**own, **offered.schema}
-    if missing := [name for name in groups.values() if name not in known]:
-        raise InputError(
-            f"by= names {join_names(missing)}, but the table has no such column. "
-            "Pass data= with one row per observation and that column."
-        )
-    if "model" in groups.values():
-        raise InputError("by= divides the observations, so it cannot be 'model'. Leave it out.")
+    selected, joined = described.columns(own, offered.schema)
+    types = {
+        **frame.select(**selected).collect_schema(),
+        **offered.lazy().select(**joined).collect_schema(),
+    }
     first, *rest = schema(own).items()
-    if clash := [name for name in groups.values() if name in dict([first, *rest])]:
+    if clash := [name for name in described.by.values() if name in dict([first, *rest])]:
         raise InputError(
             f"by= names {join_names(clash)}, which is also a result column. Rename it."
         )
-    full = pl.Schema([first, *((name, known[name]) for name in groups.values()), *rest])
+    full = pl.Schema(
+        [first, *((name, types[alias]) for alias, name in described.by.items()), *rest]
+    )
 
     wanted = dict.fromkeys(["model", "obs", *needed, *optional, "y", "elpd", "note"])
-    # A group describes the observation, so `data=` knows it best: a stored model may lack it.
-    joined = {alias: col(name) for alias, name in groups.items() if name in offered}
     joined |= {n: _typed(n) for n in needed if n not in own and n in offered}
-    selected = {name: _typed(name) for name in wanted if name in own}
-    selected |= {alias: col(name) for alias, name in groups.items() if alias not in joined}
+    selected |= {name: _typed(name) for name in wanted if name in own}
+    selected |= described.groupings(own) if comparing else {}
 
     def results(_: pl.Expr | None) -> Iterator[pl.DataFrame]:
         with ExitStack() as cleanup:
-            keyed = keyed_data(data, own, groups.values())
-            table = replace(
-                opened(given, frame.select(**selected), cleanup, keyed, joined), by=list(groups)
-            )
+            keyed = keyed_data(data, own, described.names)
+            table = opened(given, frame.select(**selected), cleanup, keyed, joined)
             table = matched(
-                table,
+                replace(table, by=list(described.by)),
                 needed,
-                list(groups.values()),
+                list(described.by.values()),
                 drop_unmatched=unmatched == "drop",
                 comparing=comparing,
             )
-            for alias, name in groups.items():
-                check_labels_differ(table.first[alias].alias(name), "by=")
+            table = described.checked(table)
             result = compute(table)
             for caution in table.cautions:
                 warn(caution, ComparisonWarning)
-            aliases = {name: alias for alias, name in groups.items()}
+            aliases = {name: alias for alias, name in described.by.items()}
             for part in [result] if isinstance(result, pl.DataFrame) else stream(result):
                 yield pl.DataFrame(
                     [part[aliases.get(n, n)].cast(t).alias(n) for n, t in full.items()]
@@ -206,6 +209,6 @@ def over_pointwise(
 
 
 def _typed(name: str) -> pl.Expr:
-    return (
-        pl.col(name) if name in ("obs", "y") else pl.col(name).cast(_TYPES.get(name, pl.Float64()))
-    )
+    if name in ("obs", "y", PREDICTED_CLASS, CLASS_PROBABILITIES):
+        return pl.col(name)
+    return pl.col(name).cast(_TYPES.get(name, pl.Float64()))

@@ -1,59 +1,107 @@
-"""The models × observations matrix of elpd, on disk if it does not fit the budget."""
+"""The models × observations matrix of a column, on disk if it does not fit the budget."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from polars_loo.config import settings
-from polars_loo.pointwise.table import Pointwise
+from polars_loo.pointwise.table import COUNT, Pointwise
+from polars_loo.pointwise.units import Floats, Units
 from polars_loo.runtime.lazy import stream
 from polars_loo.runtime.spill import SpillFile
 from polars_loo.runtime.threads import check_wanted
+from polars_loo.schema import N_PAST
 
 
 class Matrix:
-    """Models are in the order of `table.models`; observations by group, then by key."""
+    """Models are in the order of `table.models`; observations by group, cluster, time and key.
 
-    def __init__(self, table: Pointwise) -> None:
-        keys = table.first["obs", *table.by]
-        keys = keys.sort(*table.by, "obs", nulls_last=True)
-        ends = [keys.height]
-        if table.by:
-            ends = keys.group_by(table.by, maintain_order=True).len()["len"].cum_sum().to_list()
-        self.groups = list(map(slice, [0, *ends[:-1]], ends, strict=True))
+    Nothing is read until it is asked for. `change` may make the column from whole models' rows.
+    """
+
+    def __init__(
+        self,
+        table: Pointwise,
+        column: str = "elpd",
+        change: Callable[[pl.LazyFrame], pl.LazyFrame] = pl.LazyFrame.lazy,
+    ) -> None:
+        self._table, self._column, self._change = table, column, change
+        self._width = table.first.height
+        self.models_at_once = max(1, settings().memory_budget // 8 // (8 * self._width))
+
+    @cached_property
+    def keys(self) -> pl.DataFrame:
+        """What describes each column."""
+        table = self._table
+        order = [*table.by, *table.cluster, *{N_PAST} & table.columns, "obs"]
+        keys = table.first.select(*order, *{COUNT} & table.columns, *table.groupings)
+        return keys.sort(order, nulls_last=True)
+
+    @cached_property
+    def groups(self) -> list[slice]:
         """The columns of each group, in the order in which `ranked` puts the groups."""
-        self._spill = table.cleanup.enter_context(closing(SpillFile()))
-        self._width = keys.height
-        # Rows are matched to the columns by key, as many models at a time as fit the budget.
-        self._step = max(1, settings().memory_budget // 8 // (8 * self._width))
-        places = keys[["obs"]].with_row_index("column")
-        self._chunks = [
-            self._spill.put(self._chunk(table, table.models[first : first + self._step], places))
-            for first in range(0, len(table.models), self._step)
-        ]
+        starts = _starts(self.keys, self._table.by).tolist()
+        return list(map(slice, starts, [*starts[1:], self._width], strict=True))
 
-    def take(self, models: Sequence[int], columns: slice) -> NDArray[np.float64]:
+    def units(self, columns: slice) -> Units:
+        return self._units.part(columns.start, columns.stop)
+
+    def take(self, models: Sequence[int], columns: slice) -> Floats:
         out = np.empty((len(models), columns.stop - columns.start))
         for row, model in enumerate(models):
-            out[row] = self._row(model, columns)
+            out[row] = self.row(model, columns)
         return out
 
-    def _chunk(
-        self, table: Pointwise, models: list[str], places: pl.DataFrame
-    ) -> NDArray[np.float64]:
+    def row(self, model: int, columns: slice) -> Floats:
+        """Not a copy."""
+        spill, chunks = self._held
+        chunk, place = divmod(model, self.models_at_once)
+        start = place * self._width
+        return spill.get(chunks[chunk], start + columns.start, start + columns.stop)
+
+    def load(self) -> None:
+        """Read it now, before threads share it."""
+        _ = self._held
+
+    @cached_property
+    def _units(self) -> Units:
+        table = self._table
+        return Units(
+            self._width,
+            self.keys[COUNT].cast(pl.Float64).to_numpy() if COUNT in table.columns else None,
+            _starts(self.keys, [*table.by, *table.cluster]) if table.cluster else None,
+        )
+
+    @cached_property
+    def _held(self) -> tuple[SpillFile, list[Any]]:
+        models, step = self._table.models, self.models_at_once
+        spill = self._table.cleanup.enter_context(closing(SpillFile()))
+        places = self.keys[["obs"]].with_row_index("column")
+        return spill, [
+            spill.put(self._chunk(models[first : first + step], places))
+            for first in range(0, len(models), step)
+        ]
+
+    def _chunk(self, models: list[str], places: pl.DataFrame) -> Floats:
         check_wanted()
-        chunk, frame = np.empty((len(models), self._width)), table.of(*models)
-        cells = table.beside(frame.select("model", "obs", "elpd"), places)
+        table, chunk = self._table, np.empty((len(models), self._width))
+        rows = self._change(table.of(*models)).select("model", "obs", self._column)
+        cells = table.beside(rows, places)
         for batch in stream(cells) if chunk.size > 2**20 else [table.collect(cells)]:
             runs = batch["model"].rle().struct.unnest()
             codes = runs["value"].cast(pl.Enum(models)).to_physical().to_numpy()
             row = np.repeat(codes, runs["len"].to_numpy())
-            chunk[row, batch["column"].to_numpy()] = batch["elpd"].to_numpy()
+            chunk[row, batch["column"].to_numpy()] = batch[self._column].to_numpy()
         return chunk
 
-    def _row(self, model: int, columns: slice) -> NDArray[np.float64]:
-        chunk, start = self._chunks[model // self._step], model % self._step * self._width
-        return self._spill.get(chunk, start + columns.start, start + columns.stop)
+
+def _starts(keys: pl.DataFrame, columns: Sequence[str]) -> NDArray[np.intp]:
+    """Where each run of equal values begins."""
+    if not columns:
+        return np.zeros(1, np.intp)
+    return np.flatnonzero(keys.select(pl.struct(columns).is_first_distinct()).to_series())

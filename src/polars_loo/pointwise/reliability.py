@@ -26,7 +26,7 @@ CHAINS_DISAGREE, APPROXIMATE, DRAWS_MISSING = (
     "approximate posterior",
     "draws missing",
 )
-NOT_LEFT_OUT = "not left out by refit"
+NOT_LEFT_OUT, MANY_FLAGGED = "not left out by refit", "many others flagged"
 # A note's code is its position here. The first five are the outcomes of the PSIS kernel.
 _NOTES = [
     None,
@@ -48,6 +48,8 @@ _REMEDIES = {
     DRAWS_MISSING: "Some observations lack draws that others have: restore those rows.",
     NOT_LEFT_OUT: "The refit seems to ignore its keys, so its scores are in-sample and too good. "
     "Make it fit the model without the observations in keys.",
+    MANY_FLAGGED: "Where so many fail, the rest are too high as well: refit for all of them with "
+    "plo.reloo, or use plo.cross_validate.",
     FEW_DRAWS: "Draw more.",
     HIGH_MCSE: "Draw more.",
     HIGH_PENALTY: "Use plo.loo, which copes with more than WAIC does.",
@@ -58,6 +60,11 @@ _REPAIR = "Repair them with plo.moment_match or plo.reloo."
 def k_threshold(n_draws: int) -> float:
     """The largest Pareto k that so many draws can cope with."""
     return min(1 - 1 / math.log10(n_draws), 0.7) if n_draws > 10 else 0.0
+
+
+def are_too_many(failed: Any, rows: Any) -> Any:
+    """Whether so many of a model's rows have a high k that the others cannot be trusted either."""
+    return (failed >= 5) & (failed > 0.2 * rows)
 
 
 def note_code(
@@ -92,12 +99,14 @@ def distrusted(table: pl.DataFrame, where: pl.Expr, note: str) -> pl.DataFrame:
 
 def warning_of_unreliable(tables: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     """Pass on pointwise tables, and warn once, at the end, of what cannot be trusted."""
-    rows, flagged, samplers = 0, [], []
+    rows, flagged, samplers, crowded = 0, [], [], False
     with suppress(GeneratorExit):  # A query with a limit does not wait for the end.
         for table in tables:
             rows += table.height
             if not table["reliable"].all():
                 flagged.append(table.filter(~table["reliable"]).group_by("model", "note").len())
+                failed = pl.col("note").str.starts_with(HIGH_K).sum()
+                crowded |= table.group_by("model").agg(x=are_too_many(failed, pl.len()))["x"].any()
             if table["diag_sampler"].count():
                 samplers += table["model", "diag_sampler"].drop_nulls().unique().rows()
             yield table
@@ -110,7 +119,9 @@ def warning_of_unreliable(tables: Iterable[pl.DataFrame]) -> Iterator[pl.DataFra
             f"({', '.join(map(str, causes))}), in model "
             f"{join_names(found['model'].unique(maintain_order=True))}. The column `reliable` "
             "shows which.",
-            *dict.fromkeys(_REMEDIES.get(cause, _REPAIR) for cause in causes),
+            *dict.fromkeys(
+                _REMEDIES.get(cause, _REPAIR) for cause in [*causes, *[MANY_FLAGGED] * crowded]
+            ),
         ]
     if samplers:
         model, fault = min(samplers)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -15,10 +16,39 @@ from numpy.typing import NDArray
 from polars_loo.errors import InputError, join_names
 from polars_loo.keys import KeyedTable
 
+COUNT, CLUSTER, GROUPING = "counts 0", "cluster ", "grouping "
+"""The private name of the column that `counts=` names, and how those of others begin."""
 
-def strict_sum(value: pl.Expr) -> pl.Expr:
-    """A total that is null if any term is."""
-    return pl.when(value.null_count() == 0).then(value.sum())
+
+class Tally(NamedTuple):
+    """Aggregates over observations, of which a row may stand for several."""
+
+    counted: bool = False
+
+    @property
+    def n(self) -> pl.Expr:
+        return pl.col(COUNT).sum() if self.counted else pl.len()
+
+    def each(self, value: pl.Expr) -> pl.Expr:
+        """What a row adds to a total."""
+        return value * pl.col(COUNT) if self.counted else value
+
+    def sum(self, value: pl.Expr) -> pl.Expr:
+        return self.each(value).sum()
+
+    def strict_sum(self, value: pl.Expr) -> pl.Expr:
+        """A total that is null if any term is."""
+        return pl.when(value.null_count() == 0).then(self.sum(value))
+
+    def mean(self, value: pl.Expr) -> pl.Expr:
+        return self.sum(value) / self.n if self.counted else value.mean()
+
+    def var(self, value: pl.Expr, ddof: int = 1) -> pl.Expr:
+        if not self.counted:
+            return value.var(ddof)
+        # From the first value, so that equal values give exactly 0.
+        shifted = value - value.first()
+        return self.sum((shifted - self.mean(shifted)) ** 2) / (self.n - ddof)
 
 
 @dataclass(frozen=True)
@@ -43,6 +73,20 @@ class Pointwise:
     @cached_property
     def columns(self) -> set[str]:
         return set(self.rows.collect_schema())
+
+    @property
+    def cluster(self) -> list[str]:
+        """The columns that say which observations depend on each other."""
+        return sorted(name for name in self.columns if name.startswith(CLUSTER))
+
+    @property
+    def groupings(self) -> list[str]:
+        """Those that might, where the user has named none."""
+        return sorted(name for name in self.columns if name.startswith(GROUPING))
+
+    @property
+    def tally(self) -> Tally:
+        return Tally(COUNT in self.columns)
 
     @cached_property
     def _spans(self) -> dict[str, range]:
@@ -111,9 +155,10 @@ class Pointwise:
         return left.join(right, on=on, how="left", nulls_equal=True, maintain_order="left")
 
     def ranked(self, totals: pl.DataFrame, score: pl.Expr) -> pl.DataFrame:
-        """Totals with their `rank`, the highest score first within each group."""
+        """Totals with their `rank`, the highest score first in each group; none without one."""
         ordered = totals.sort(*self.by, -score, "model", nulls_last=True)
-        return ordered.with_columns(rank=pl.int_range(pl.len()) % len(self.models) + 1)
+        place = pl.int_range(pl.len()) % len(self.models) + 1
+        return ordered.with_columns(rank=pl.when(score.is_not_null()).then(place))
 
     def positions(self, ranking: pl.DataFrame) -> NDArray[np.intp]:
         """Where the models of a ranking are in `models`, as a groups × ranks matrix."""

@@ -1,18 +1,29 @@
-"""Totals and their standard errors, of all observations or from a subsample of them."""
+"""Totals, their differences, and the standard errors of both."""
 
 import math
+from functools import partial
 from typing import Literal
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from polars_loo.errors import InputError, check_choice
-from polars_loo.pointwise.table import Pointwise, strict_sum
-from polars_loo.schema import horizon_of
+from polars_loo.pointwise.dependence import are_dependent, clusters, variances
+from polars_loo.pointwise.matrix import Matrix
+from polars_loo.pointwise.subsample import (
+    APPROXIMATION,
+    INFLUENTIAL,
+    RANDOM,
+    estimated_sum,
+    subsample_of,
+    subsample_total,
+    with_estimates,
+)
+from polars_loo.pointwise.table import Pointwise, Tally
+from polars_loo.schema import N_PAST
 
-APPROXIMATION = "elpd_approx"
-"""The column that marks a subsampled table. Rows outside the sample have the method below."""
-NOT_SAMPLED = "approximation"
-FOR_TOTALS = ("target", APPROXIMATION, "method")
+FOR_TOTALS = ("target", N_PAST, APPROXIMATION, RANDOM, INFLUENTIAL, "method")
 """The columns that say how `elpd` is to be added up."""
 
 type Scale = Literal["log", "negative_log", "deviance"]
@@ -26,80 +37,69 @@ def scale_factor(scale: str | None) -> int | None:
     return _SCALES[scale]
 
 
-def in_sample(prefix: str = "") -> pl.Expr:
-    return pl.col(f"{prefix}method").ne_missing(NOT_SAMPLED)
+def total(value: pl.Expr, tally: Tally) -> tuple[pl.Expr, pl.Expr]:
+    """Aggregates for a sum, and its standard error if the rows are independent."""
+    return tally.sum(value), (tally.var(value) * tally.n).sqrt().fill_nan(None)
 
 
-def approximation(prefix: str = "") -> pl.Expr:
-    """A model that was scored in full is its own approximation."""
-    return pl.coalesce(f"{prefix}{APPROXIMATION}", f"{prefix}elpd")
-
-
-def total(value: pl.Expr) -> tuple[pl.Expr, pl.Expr]:
-    """Aggregates for a sum and its standard error."""
-    return value.sum(), (value.var() * pl.len()).sqrt().fill_nan(None)
-
-
-def overlap(target: str | None) -> float:
-    """By how much `total` understates the error of rows that share steps of a series.
-
-    Sums of h steps, each one step after the last, have covariances that add up to h variances.
-    """
-    return math.sqrt(horizon_of(target))
-
-
-def overlap_of(table: Pointwise) -> float:
-    """The same for models that are compared, and so have one target."""
-    return overlap(table.first["target"][0] if "target" in table.columns else None)
-
-
-def subsample_total(
-    value: pl.Expr, approximate: pl.Expr, sampled: pl.Expr
-) -> tuple[pl.Expr, pl.Expr, pl.Expr]:
-    """The difference estimator (Magnusson, Andersen, Jonasson, Vehtari 2020).
-
-    Aggregates for the sum, its standard error, and the standard error due to subsampling.
-    """
-    n, m = pl.len().cast(pl.Float64), sampled.sum()
-    error = pl.when(sampled).then(value - approximate)
-    estimate = approximate.sum() + n * error.mean()
-    sampling = n**2 * (1 - m / n) * error.var() / m
-    squares = (approximate**2).sum() + n * pl.when(sampled).then(value**2 - approximate**2).mean()
-    se = (squares - (estimate**2 - sampling) / n).clip(0).sqrt()
-    _, exact_se = total(value)
-    is_full = (m == n) & (value == approximate).all()
-    return estimate, pl.when(is_full).then(exact_se).otherwise(se), sampling.sqrt()
-
-
-def model_totals(columns: set[str]) -> dict[str, pl.Expr]:
-    """Aggregates for `elpd`, `se`, `p_eff` and, for a subsample, `se_subsample`."""
-    p_eff = pl.col("p_eff") if "p_eff" in columns else pl.col("elpd") * None
-    if APPROXIMATION not in columns:
-        elpd, se = total(pl.col("elpd"))
-        return {"elpd": elpd, "se": se, "p_eff": strict_sum(p_eff)}
-    elpd, se, sampling = subsample_total(pl.col("elpd"), approximation(), in_sample())
-    p_eff = (
-        strict_sum(pl.when(in_sample()).then(p_eff).otherwise(0.0)) * pl.len() / in_sample().sum()
+def model_totals(table: Pointwise) -> dict[str, pl.Expr]:
+    """Aggregates for `n_obs`, `elpd`, `se`, `p_eff` and, for a subsample, `se_subsample`."""
+    tally = table.tally
+    p_eff = pl.col("p_eff") if "p_eff" in table.columns else pl.col("elpd") * None
+    if APPROXIMATION not in table.columns:
+        elpd, se = total(pl.col("elpd"), tally)
+        return {"n_obs": tally.n, "elpd": elpd, "se": se, "p_eff": tally.strict_sum(p_eff)}
+    sample = subsample_of(table.columns)
+    elpd, se, sampling = subsample_total(
+        pl.col("elpd"), sample.approximation, sample.sampled, tally
     )
-    return {"elpd": elpd, "se": se, "p_eff": p_eff.fill_nan(None), "se_subsample": sampling}
-
-
-def p_worse(gain: pl.Series, se: pl.Series) -> pl.Series:
-    """The normal probability that a model is worse, given by how much it leads the baseline."""
-
-    def probability(ahead: float | None, error: float | None) -> float | None:
-        if not ahead or math.isnan(ahead) or (error is None and math.isfinite(ahead)):
-            return None
-        return 0.5 * math.erfc(ahead / error / math.sqrt(2)) if error else float(ahead < 0)
-
-    return pl.Series(
-        "p_worse", list(map(probability, gain.to_list(), se.to_list(), strict=True)), pl.Float64
-    )
+    p_eff = estimated_sum(p_eff, sample, tally)
+    return {"n_obs": tally.n, "elpd": elpd, "se": se, "p_eff": p_eff, "se_subsample": sampling}
 
 
 def ranked_by_elpd(table: Pointwise, **more: pl.Expr) -> pl.DataFrame:
-    totals = table.per_model(n_obs=pl.len(), **model_totals(table.columns), **more)
-    return table.ranked(totals, pl.col("elpd"))
+    return table.ranked(table.per_model(**model_totals(table), **more), pl.col("elpd"))
+
+
+def allowing_for_dependence(
+    table: Pointwise, totals: pl.DataFrame, matrix: Matrix, base: NDArray[np.intp] | None = None
+) -> pl.DataFrame:
+    """Correct `se`, and `se_diff` from the `base` rows, of totals of the values in `matrix`."""
+    if not are_dependent(table, totals):
+        return totals
+    if is_subsample := APPROXIMATION in table.columns:
+        matrix = Matrix(table, "estimate", partial(with_estimates, table))
+    errors = {}
+    for name, rows in [("se", None), *[("se_diff", base)] * (base is not None)]:
+        found = variances(table, matrix, totals, rows)
+        errors[name] = (found.added_to if is_subsample else found.widened)(totals[name])
+    totals = totals.with_columns(**errors)
+    return totals.hstack(clusters(table, matrix)) if table.cluster else totals
+
+
+def whole_error(differences: pl.DataFrame) -> pl.Series:
+    """`se_diff`, with any error of subsampling."""
+    if "se_diff_subsample" not in differences.columns:
+        return differences["se_diff"]
+    return (differences["se_diff"] ** 2 + differences["se_diff_subsample"] ** 2).sqrt()
+
+
+def p_worse(gain: pl.Series, differences: pl.DataFrame, caution: float = 1) -> pl.Series:
+    """The probability that a model is worse, given by how much it leads the baseline.
+
+    It is normal, or with clusters from a t distribution. `caution` multiplies the error.
+    """
+    ahead, error = gain.to_numpy(), caution * whole_error(differences).to_numpy()
+    with np.errstate(invalid="ignore", divide="ignore"):
+        behind = np.where(np.isinf(ahead), -ahead, -ahead / error)
+    behind[ahead == 0] = np.nan
+    if "n_clusters" in differences.columns:
+        from scipy.special import stdtr
+
+        found = stdtr(np.maximum(differences["n_clusters"].to_numpy() - 1.0, 1), behind)
+    else:  # Importing SciPy takes longer than most comparisons.
+        found = np.array([0.5 * math.erfc(-z / math.sqrt(2)) for z in behind.tolist()])
+    return pl.Series("p_worse", found, nan_to_null=True)
 
 
 def difference() -> pl.Expr:
@@ -107,30 +107,43 @@ def difference() -> pl.Expr:
     return (pl.col("elpd") - pl.col("base_elpd")).fill_nan(0.0)
 
 
-def differences(table: Pointwise, baseline: str | None, **more: pl.Expr) -> pl.DataFrame:
-    """Ranked totals with `elpd_diff`, `se_diff`, `p_worse` and more aggregates, in two passes."""
+def differences(
+    table: Pointwise, baseline: str | None, matrix: Matrix, **more: pl.Expr
+) -> pl.DataFrame:
+    """Ranked totals with `elpd_diff`, `se_diff`, `p_worse` and more aggregates."""
     ranking = ranked_by_elpd(table, **more)
     if APPROXIMATION in table.columns:
-        pairs = table.beside_baseline(ranking, baseline, ["elpd", APPROXIMATION, "method"])
-        own, base = in_sample(), in_sample("base_")
-        diff, se, sampling = subsample_total(
-            difference(), approximation() - approximation("base_"), own & base
-        )
-        unrelated = (own & base).sum() < pl.min_horizontal(own.sum(), base.sum())
-        paired = table.per_model(
-            pairs, elpd_diff=diff, se_diff=se, se_diff_subsample=sampling, unrelated=unrelated
-        )
-        if paired["unrelated"].any():
-            raise InputError(
-                f"Model {paired.filter('unrelated')['model'].sort()[0]!r} and the baseline have "
-                "different subsamples. Pass all models to one call of plo.loo_subsample, or give "
-                "each the same seed."
-            )
+        paired = _subsample_differences(table, ranking, baseline)
     else:
+        diff, se = total(difference(), table.tally)
         pairs = table.beside_baseline(ranking, baseline, ["elpd"])
-        diff, se = total(difference())
         paired = table.per_model(pairs, elpd_diff=diff, se_diff=se)
-    result = table.join(ranking, paired)
-    if (factor := overlap_of(table)) > 1:
-        result = result.with_columns(pl.col("se", "se_diff") * factor)
-    return result.hstack([p_worse(result["elpd_diff"], result["se_diff"])])
+    base = table.baseline_rows(ranking, baseline)
+    result = allowing_for_dependence(table, table.join(ranking, paired), matrix, base)
+    return result.hstack([p_worse(result["elpd_diff"], result)])
+
+
+def _subsample_differences(
+    table: Pointwise, ranking: pl.DataFrame, baseline: str | None
+) -> pl.DataFrame:
+    sample = subsample_of(table.columns)
+    pairs = table.beside_baseline(
+        ranking,
+        baseline,
+        ["elpd", "guess", "sampled"],
+        lambda rows: rows.with_columns(guess=sample.approximation, sampled=sample.sampled),
+    )
+    own, base = pl.col("sampled"), pl.col("base_sampled")
+    guess = pl.col("guess") - pl.col("base_guess")
+    diff, se, sampling = subsample_total(difference(), guess, own & base, table.tally)
+    unrelated = (own & base).sum() < pl.min_horizontal(own.sum(), base.sum())
+    paired = table.per_model(
+        pairs, elpd_diff=diff, se_diff=se, se_diff_subsample=sampling, unrelated=unrelated
+    )
+    if paired["unrelated"].any():
+        raise InputError(
+            f"Model {paired.filter('unrelated')['model'].sort()[0]!r} and the baseline have "
+            "different subsamples. Pass all models to one call of plo.loo_subsample, or give "
+            "each the same seed."
+        )
+    return paired.drop("unrelated")

@@ -11,9 +11,10 @@ import polars as pl
 from polars_loo.errors import InputError, join_names
 from polars_loo.keys import as_key_type
 from polars_loo.observations import Observations
-from polars_loo.pointwise.flags import unreliable
+from polars_loo.pointwise.flags import threshold, unreliable
 from polars_loo.pointwise.inputs import as_pointwise
-from polars_loo.pointwise.reliability import warned_of
+from polars_loo.pointwise.reliability import MANY_FLAGGED, are_too_many, distrusted, warned_of
+from polars_loo.pointwise.subsample import NOT_SAMPLED
 from polars_loo.refitting.leaks import flag_leaks
 from polars_loo.refitting.tasks import Task, by_model, run_tasks
 from polars_loo.refitting.verdicts import ORIGINAL_K
@@ -89,7 +90,7 @@ class Repair:
         frame, memory = _completed(frame), _Memory()
 
         def repaired(_: pl.Expr | None) -> Iterator[pl.DataFrame]:
-            table = frame.collect()
+            table = _with_rest_distrusted(frame.collect(), given)
             earlier = memory.recall(table)
             done = [part[PRIVATE].item() for part in earlier]
             result = run_tasks(
@@ -165,6 +166,20 @@ class Repair:
             Flagged(row.pop(PRIVATE), row, observations.obs.filter(units.eq_missing(keys[[i]])))
             for i, row in enumerate(unadjusted.iter_rows(named=True))
         ]
+
+
+def _with_rest_distrusted(table: pl.DataFrame, given: Any) -> pl.DataFrame:
+    """Where many rows failed, the others passed by chance, and are too high as well."""
+    scored = pl.col("method").ne_missing(NOT_SAMPLED)
+    failed = pl.col(ORIGINAL_K) > threshold(set(table.columns))
+    crowded = are_too_many(failed.sum(), scored.sum()).over("model")
+    named = pl.col("model").is_in(list(map(str, given))) if isinstance(given, Mapping) else True
+    passed = (
+        pl.col("reliable")
+        & (pl.col("method").fill_null("psis") == "psis")
+        & pl.col("pareto_k").is_not_null()
+    )
+    return distrusted(table, crowded & passed & named, MANY_FLAGGED)
 
 
 def _key_name(rows: pl.DataFrame) -> str:

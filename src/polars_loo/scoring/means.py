@@ -20,7 +20,7 @@ def _lpd(block: Block) -> Columns:
 
 
 def lpd_statistic(*, drop_nan: bool = False) -> Statistic:
-    return Statistic(_lpd, ["lpd"], Rules(drop_nan=drop_nan, nan_column="lpd"))
+    return Statistic(_lpd, ["lpd", "variance"], Rules(drop_nan=drop_nan, nan_column="lpd"))
 
 
 def held_out_columns(block: Block, r_eff: float | None) -> Columns:

@@ -77,8 +77,9 @@ def from_pymc(
         )
     if random := randomly_scored(model):
         refuse = partial(_refuse, f"{random}. Fit a model of all the data with an exact likelihood")
-        size = draws.sizes["chain"], draws.sizes["draw"], 1
-        return FromPymc(Posterior(np.zeros(size), refuse, refuse, True), refuse)
+        # Draws that pass every check, so that a verb gets as far as the refusal.
+        stand_in = np.random.default_rng(0).normal(size=(4, 1000, 1))
+        return FromPymc(Posterior(stand_in, refuse, refuse, True), refuse)
     stored = _log_likelihood(model, trace, names(var))
     flat = FlatModel(model, list(stored))
     theta = flat.unconstrained(draws)

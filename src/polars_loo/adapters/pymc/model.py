@@ -134,7 +134,6 @@ def keeps_every_constant(model: Any) -> bool:
     """Whether the log density is known to integrate to the marginal likelihood."""
     return (
         not model.potentials
-        and not randomly_scored(model)
         and not _UNNORMALIZED & _distributions_within(model.basic_RVs)
         and all(_is_transformed_as_usual(model, rv) for rv in model.free_RVs)
     )

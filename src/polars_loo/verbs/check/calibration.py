@@ -2,31 +2,24 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
-from polars_loo.errors import InputError, check_choice, shown
-from polars_loo.frames import as_rows, counts_up
+from polars_loo.errors import InputError, check_choice
 from polars_loo.pointwise.inputs import over_pointwise
 from polars_loo.pointwise.table import Pointwise
 from polars_loo.runtime.threads import threaded_map
 from polars_loo.schema import Names
+from polars_loo.verbs.check.calibration_tests import FOR_TESTS, STEP, Sample, Test, tested
 from polars_loo.verbs.laziness import lazy_if_input_is
-
-if TYPE_CHECKING:
-    from polars_loo.kernels.uniformity import PValues
-
-type Test = Literal["pot", "prit", "piet"]
-_STEP = 2**15
 
 
 def _over_samples(
     verb: str,
     predictions: Any,
-    describe: Callable[[_Sample], list[pl.Series]],
+    describe: Callable[[Sample], list[pl.Series]],
     schema: Callable[[pl.Schema], dict[str, Any]],
     test: Test,
     alpha: float,
@@ -36,62 +29,21 @@ def _over_samples(
     if not 0 < alpha < 1:
         raise InputError(f"alpha={alpha!r}: give a level between 0 and 1, such as 0.01.")
     compute = partial(_each_sample, test=test, describe=describe)
-    optional = ["pit_smoothed", "n_draws"]
     return over_pointwise(
         verb,
         predictions,
         compute,
         schema,
         ["pit"],
-        optional,
+        FOR_TESTS,
         maker="predict",
         comparing=False,
         **options,
     )
 
 
-class _Sample(NamedTuple):
-    """The rows of one model and group, sorted by the PIT that the test uses."""
-
-    obs: pl.Series
-    pit: NDArray[np.float64]
-    pointwise: PValues
-
-
-def _tested_pit(rows: pl.DataFrame, test: Test) -> NDArray[np.float64]:
-    pit = rows["pit"].to_numpy()
-    if (outside := (pit < -1e-12) | (pit > 1 + 1e-12)).any():
-        model, obs, value = rows["model", "obs", "pit"].row(int(outside.argmax()))
-        raise InputError(
-            f"Model {model!r}: the pit of observation {shown(obs)} is {value}. "
-            "A PIT lies in [0, 1]."
-        )
-    margin: Any = 0.0
-    if test != "prit" and "pit_smoothed" in rows.columns:
-        smoothed = rows["pit_smoothed"].to_numpy()
-        pit = np.where(np.isnan(smoothed), pit, smoothed)
-    elif "n_draws" in rows.columns:
-        # Beyond all S draws, a PIT is within 1/S of its end; at the very end it would reject alone.
-        margin = np.nan_to_num(0.5 / rows["n_draws"].to_numpy())
-    return np.where(pit <= 0, margin, np.where(pit >= 1 - 1e-12, 1 - margin, pit))
-
-
-def _sample(rows: pl.DataFrame, test: Test) -> _Sample:
-    from polars_loo.kernels.uniformity import PValues, pointwise_p
-
-    rows = rows if counts_up(rows["obs"]) else rows.sort("obs")
-    pit = _tested_pit(rows, test)
-    order = np.argsort(pit)
-    if (np.diff(pit[order]) == 0).any():
-        order = np.argsort(pit, kind="stable")
-    pit = pit[order]
-    parts = (slice(start, start + _STEP) for start in range(0, len(pit), _STEP))
-    found = np.hstack(list(threaded_map(partial(pointwise_p, pit, test), parts)))
-    return _Sample(rows["obs"][as_rows(order)], pit, PValues(*found))
-
-
 def _each_sample(
-    rows: Pointwise, test: Test, describe: Callable[[_Sample], list[pl.Series]]
+    rows: Pointwise, test: Test, describe: Callable[[Sample], list[pl.Series]]
 ) -> pl.DataFrame:
     """The columns that `describe` gives for each model and group, stacked."""
 
@@ -102,12 +54,12 @@ def _each_sample(
             )
 
     def table(group: pl.DataFrame) -> pl.DataFrame:
-        columns = describe(_sample(group, test))
+        columns = describe(tested(group, test))
         labels = [group[name].new_from_index(0, len(columns[0])) for name in ("model", *rows.by)]
         return pl.DataFrame([*labels, *columns])
 
     # Threads share out the samples, unless those are tiny, or have parts to share out.
-    together = _STEP // 16 <= rows.first.height <= _STEP
+    together = STEP // 16 <= rows.first.height <= STEP
     return pl.concat(list((threaded_map if together else map)(table, groups())))
 
 
@@ -115,13 +67,13 @@ def _each_sample(
 def calibration(
     predictions: Any,
     *,
-    test: Test = "pot",
+    test: Test = "auto",
     alpha: float = 0.01,
     by: Names | None = None,
     data: Any = None,
     unmatched: Literal["raise", "drop"] = "raise",
 ) -> pl.DataFrame | pl.LazyFrame:
-    """Test whether each model's PITs are uniform, allowing for their dependence.
+    """Test whether each model's predictions are as sure as they should be.
 
     Parameters
     ----------
@@ -129,8 +81,11 @@ def calibration(
         The result of `predict`, or any table with `obs` and `pit`. `"pot"` and `"piet"` use
         `pit_smoothed` where there is one.
     test
-        `"pot"` looks at every order statistic, `"prit"` at ranks (for PITs on a coarse grid), and
-        `"piet"` at the tails alone.
+        By default, the one for the kind of outcome. Probabilities are tested against how often
+        their events happen: `"binary"`, `"classes"` or `"ordered"`. The PITs of quantities get
+        `"pot+piet+shape"`, and PITs without a `y` get `"pot"`. To test the PITs in one way, pass
+        `"pot"`, which looks at every order statistic, `"prit"` for ranks (for PITs on a coarse
+        grid), or `"piet"` for the tails alone.
     alpha
         The level below which a model is `rejected`.
     by, data, unmatched
@@ -151,15 +106,13 @@ def calibration(
     >>> plo.calibration(pl.DataFrame({"obs": range(10), "pit": pit}))["p_value"].round(4).item()
     0.0532
     """
-    from polars_loo.kernels.uniformity import combined_p
 
-    def describe(sample: _Sample) -> list[pl.Series]:
-        p_value = combined_p(sample.pointwise.p, test)
+    def describe(sample: Sample) -> list[pl.Series]:
         row = {
-            "test": test,
+            "test": sample.test,
             "n_obs": len(sample.pit),
-            "p_value": p_value,
-            "rejected": p_value < alpha,
+            "p_value": sample.p_value,
+            "rejected": sample.p_value < alpha,
         }
         return [pl.Series(name, [value]) for name, value in row.items()]
 
@@ -187,7 +140,7 @@ def calibration(
 def pit_ecdf(
     predictions: Any,
     *,
-    test: Test = "pot",
+    test: Test = "auto",
     alpha: float = 0.01,
     at: Literal["observations", "grid"] = "observations",
     by: Names | None = None,
@@ -219,12 +172,12 @@ def pit_ecdf(
     >>> plo.pit_ecdf(too_high)["highlighted"].any()
     True
     """
-    from polars_loo.kernels.uniformity import band, combined_p, grid, shapley
+    from polars_loo.kernels.uniformity import band, grid, shapley
 
     check_choice("at", at, ["observations", "grid"])
 
-    def describe(sample: _Sample) -> list[pl.Series]:
-        n, p_value = len(sample.pit), combined_p(sample.pointwise.p, test)
+    def describe(sample: Sample) -> list[pl.Series]:
+        n, p_value = len(sample.pit), sample.p_value
         z = grid(n) if at == "grid" else sample.pit
         lower, upper = band(n, z, alpha)
         ecdf = np.searchsorted(sample.pit, z, side="right") / n
@@ -233,7 +186,7 @@ def pit_ecdf(
         if at == "observations":
             shares = shapley(sample.pointwise.mid_p)
             columns |= {"obs": sample.obs, "shapley": shares}
-            columns["highlighted"] = (shares > 0) & (p_value < alpha)
+            columns["highlighted"] = (shares > 0) & (max(p_value, sample.p_of_pits) < alpha)
         return [pl.Series(name, values) for name, values in columns.items()]
 
     def schema(given: pl.Schema) -> dict[str, Any]:

@@ -1,14 +1,24 @@
 """Errors and scores of out-of-sample predictions."""
 
+from functools import partial
 from typing import Any, Literal
 
 import polars as pl
 
+from polars_loo.pointwise.dependence import are_dependent, variances
 from polars_loo.pointwise.flags import DIAGNOSTIC_COLUMNS, threshold, unreliable
 from polars_loo.pointwise.inputs import over_pointwise
-from polars_loo.pointwise.measures import MEASURES, MOMENTS, with_moments
+from polars_loo.pointwise.matrix import Matrix
+from polars_loo.pointwise.measures import (
+    METRICS,
+    are_classes,
+    measures,
+    moments,
+    with_influence,
+    with_moments,
+)
 from polars_loo.pointwise.table import Pointwise
-from polars_loo.schema import Names
+from polars_loo.schema import PREDICTED_CLASS, Names
 from polars_loo.verbs.laziness import lazy_if_input_is
 
 
@@ -17,6 +27,8 @@ def metrics(
     predictions: Any,
     *,
     by: Names | None = None,
+    cluster: Names | None = None,
+    counts: str | None = None,
     data: Any = None,
     unmatched: Literal["raise", "drop"] = "raise",
 ) -> pl.DataFrame | pl.LazyFrame:
@@ -28,14 +40,15 @@ def metrics(
     ----------
     predictions
         The result of `predict`, or any table with `obs`, `y` and `mean`.
-    by, data, unmatched
+    by, cluster, counts, data, unmatched
         As in `compare`.
 
     Returns
     -------
     DataFrame or LazyFrame
-        Per model, each with its `_se`: `rmse`, `mae`, `r2` (not clipped), `crps` and `scrps`; and
-        for a `y` of 0s and 1s `accuracy`, `balanced_accuracy` and `brier`, which are otherwise
+        Per model, each with its `_se`: `rmse`, `mae`, `r2` (not clipped), `crps`, `scrps` and
+        `log_score`, the mean elpd; and for a `y` of 0s and 1s `accuracy`, `balanced_accuracy` and
+        `brier`. Classes have `accuracy`, `brier` and `log_score` alone. What does not apply is
         null. `n_unreliable` counts the predictions whose Pareto k is too high.
 
     Examples
@@ -47,46 +60,49 @@ def metrics(
     """
 
     def compute(table: Pointwise) -> pl.DataFrame:
+        tally, classes = table.tally, are_classes(table.columns)
         known = {
             name: measure
-            for name, measure in MEASURES.items()
+            for name, measure in measures(tally, classes=classes).items()
             if set(measure.needs) <= table.columns
         }
         flagged = unreliable(table.columns)
         if "pareto_k_mean" in table.columns:
             flagged |= pl.col("pareto_k_mean") > threshold(table.columns)
         totals = table.per_model(
-            n_obs=pl.len(),
-            **MOMENTS,
+            n_obs=tally.n,
+            **({} if classes else moments(tally)),
             **{name: measure.value for name, measure in known.items()},
-            n_unreliable=flagged.sum(),
-        )
-        errors = {f"{name}_se": measure.se(measure.influence) for name, measure in known.items()}
+            n_unreliable=tally.sum(flagged),
+        ).sort(*table.by, "model", nulls_last=True)
+        errors = {f"{name}_se": m.se(m.influence, tally) for name, m in known.items()}
         result = table.join(
             totals, table.per_model(with_moments(table, totals, table.frame), **errors)
         )
-        columns: dict[str, pl.Expr | None] = {}
-        for name, measure in MEASURES.items():
-            applies = pl.col(name).is_not_null() & (
-                pl.col("_binary").all().over("model") | (not measure.binary)
-            )
-            columns |= {
-                column: pl.when(applies).then(column) if name in known else None
-                for column in (name, f"{name}_se")
-            }
-        return result.with_columns(**columns).sort(*table.by, "model", nulls_last=True)
+        columns = {column: pl.lit(None) for column in floats}
+        for name, measure in known.items():
+            se, applies = result[f"{name}_se"], pl.col(name).is_not_null()
+            if measure.binary:
+                applies &= pl.col("_binary").all().over("model")
+            if are_dependent(table, result) and result.select(applies.any()).item():
+                matrix = Matrix(table, "influence", partial(with_influence, table, totals, measure))
+                se = variances(table, matrix, result).widened(se)
+            columns |= {name: pl.when(applies).then(name), f"{name}_se": pl.when(applies).then(se)}
+        return result.with_columns(**columns)
 
-    floats = {column: pl.Float64 for name in MEASURES for column in (name, f"{name}_se")}
+    floats = {column: pl.Float64 for name in METRICS for column in (name, f"{name}_se")}
     schema = {"model": pl.String, "n_obs": pl.Int64, **floats, "n_unreliable": pl.Int64}
-    optional = ["crps", "scrps", "pareto_k_mean", *DIAGNOSTIC_COLUMNS]
+    optional = ["crps", "scrps", "pareto_k_mean", PREDICTED_CLASS, *DIAGNOSTIC_COLUMNS]
     return over_pointwise(
         "metrics",
         predictions,
         compute,
         lambda _: schema,
-        ["y", "mean"],
+        lambda given: ["brier"] if are_classes(given) else ["y", "mean"],
         optional,
         by=by,
+        cluster=cluster,
+        counts=counts,
         data=data,
         unmatched=unmatched,
         maker="predict",

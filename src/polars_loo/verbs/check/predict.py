@@ -4,7 +4,7 @@ import hashlib
 from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial
-from typing import Any, Unpack
+from typing import Any, Literal, Unpack
 
 import numpy as np
 import polars as pl
@@ -14,11 +14,13 @@ from polars_loo.engine.derived import GROUP_LOG_LIK, joined
 from polars_loo.engine.driver import Rules
 from polars_loo.engine.results import for_each_source
 from polars_loo.engine.statistic import Columns, Statistic, score
-from polars_loo.errors import InputError, join_names
+from polars_loo.errors import InputError, check_choice, join_names
+from polars_loo.frames import each_model
 from polars_loo.observations import Column, Observations, Response
 from polars_loo.pointwise.reliability import warning_of_unreliable
 from polars_loo.runtime.lazy import is_lazy
 from polars_loo.schema import DEFAULT_MODEL, Names
+from polars_loo.scoring.classes import Classes, is_enum
 from polars_loo.scoring.folds import fold_column, with_folds
 from polars_loo.scoring.means import HELD_OUT_COLUMNS, held_out_columns
 from polars_loo.scoring.psis import (
@@ -33,6 +35,8 @@ from polars_loo.sources import DrawsLike, open_sources
 from polars_loo.sources.base import Block, Source
 from polars_loo.sources.request import ReadOptions, Request
 from polars_loo.verbs.laziness import lazy_if_input_is
+
+type Outcome = Literal["auto", "classes", "ordered"]
 
 _COLUMNS = (
     "mean",
@@ -59,6 +63,7 @@ def predict(
     folds: Any = None,
     data: Any = None,
     y: Response = None,
+    outcome: Outcome = "auto",
     seed: int | None = 0,
     executor: Executor | None = None,
     **read: Unpack[ReadOptions],
@@ -73,6 +78,9 @@ def predict(
         Those predictive draws as another source, matched on model, key, chain and draw.
     data, y
         The observed response, as in `loo`.
+    outcome
+        `"classes"` or `"ordered"` if the values of `y` and `y_rep` are codes of classes. By default
+        they are quantities, unless `y` is an Enum, whose classes `y_rep` numbers from 0 or 1.
     group
         Predict each observation with its whole group left out.
     folds
@@ -88,7 +96,8 @@ def predict(
         The pointwise table with `y`, `mean` (of `y_mean` if there is one, else of `y_rep`), and of
         `y_rep`: `sd`, `q5`, `q50`, `q95`, `pit`, `pit_smoothed` (with Pareto tails), `crps` (lower
         is better) and `scrps` (higher is better). `pareto_k_mean` and `pareto_k_sd` are the
-        diagnostics of `mean` and `sd`; `pareto_k` is that of the rest.
+        diagnostics of `mean` and `sd`; `pareto_k` is that of the rest. Classes have, in place of
+        all but `pit`: `predicted_class`, `class_probabilities`, `brier` and `classes_ordered`.
 
     Examples
     --------
@@ -103,24 +112,32 @@ def predict(
         )
     held_out, entropy = folds is not None, int(np.random.default_rng(seed).integers(2**63))
     compute = partial(_columns, r_eff=checked_r_eff(r_eff), held_out=held_out, seed=entropy)
-    columns = (*(HELD_OUT_COLUMNS if held_out else PSIS_COLUMNS), *_COLUMNS)
+    check_choice("outcome", outcome, Outcome)
     rules = Rules(drop_nan=Request(read).drop_nan, ragged=held_out)
 
     def predictions(source: Source) -> pl.DataFrame:
-        known = Observations.of_source(source, data, y)
-        statistic = Statistic(partial(compute, response=known.numeric_y("predict")), columns, rules)
+        known, classes = Observations.of_source(source, data, y), None
+        response = known.y if known.y and is_enum(known.y) else known.numeric_y("predict")
+        if outcome != "auto" or is_enum(response):
+            classes = Classes.of(response, ordered=outcome == "ordered")
+        own = classes.shares if classes else _COLUMNS
+        columns = (*(HELD_OUT_COLUMNS if held_out else PSIS_COLUMNS), *own)
+        statistic = Statistic(partial(compute, response=classes or response), columns, rules)
         if held_out:
             scored = with_folds(score(source, statistic, executor), fold_column(known, folds))
-            table = pointwise_table(scored, known, "kfold", extras=[*_COLUMNS, "fold"])
+            table = pointwise_table(scored, known, "kfold", extras=[*own, "fold"])
         else:
             groups = None if group is None else replace(known.grouping(group), keeps_members=True)
             scored = score(source, statistic, executor, groups)
-            table = pointwise_table(scored, known, "psis", groups, _COLUMNS)
+            table = pointwise_table(scored, known, "psis", groups, own)
+        if classes:
+            each = [rows for _, rows in each_model(table)] or [table]
+            return pl.concat(classes.predictions(r, _uniforms(r["obs"], entropy)) for r in each)
         order = [name for name in table.columns if name != "y"]
         order.insert(order.index("mean"), "y")
         return table[order]
 
-    alone = group is None and not held_out and stand_alone(data, y)
+    alone = group is None and not held_out and outcome == "auto" and stand_alone(data, y)
     return for_each_source(
         "predict",
         _with_predictive(draws, predictive, read),
@@ -133,7 +150,7 @@ def predict(
 
 
 def _columns(
-    block: Block, r_eff: float | None, held_out: bool, response: Column, seed: int
+    block: Block, r_eff: float | None, held_out: bool, response: Column | Classes, seed: int
 ) -> Columns:
     from polars_loo.kernels import weighted
 
@@ -149,6 +166,11 @@ def _columns(
         scores = psis_columns(replace(block, values={"log_lik": left_out}), r_eff, weights=weights)
     if left_out is not log_lik:
         scores = {**scores, **weighted_columns(log_lik, weights, scores["r_eff"])}
+    if isinstance(response, Classes):
+        from polars_loo.kernels.classes import class_shares
+
+        shares = class_shares(y_rep, weights, response.codes)
+        return {**scores, **dict(zip(response.shares, shares, strict=True))}
     y = response.numbers(block)
     found = weighted.predictions(y_rep, weights, y, _uniforms(block.obs, seed))._asdict()
     if "y_mean" in block.values:

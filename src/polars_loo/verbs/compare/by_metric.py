@@ -1,14 +1,25 @@
 """Comparing models by a predictive metric."""
 
+from collections.abc import Collection
+from functools import partial
 from typing import Any
 
 import polars as pl
 
-from polars_loo.errors import InputError, check_choice
+from polars_loo.errors import InputError, check_choice, join_names
 from polars_loo.pointwise.inputs import over_pointwise
-from polars_loo.pointwise.measures import MEASURES, MOMENTS, with_moments
-from polars_loo.pointwise.table import Pointwise
-from polars_loo.pointwise.totals import p_worse
+from polars_loo.pointwise.matrix import Matrix
+from polars_loo.pointwise.measures import (
+    METRICS,
+    Measure,
+    are_classes,
+    measures,
+    moments,
+    with_influence,
+)
+from polars_loo.pointwise.table import Pointwise, Tally
+from polars_loo.pointwise.totals import allowing_for_dependence, p_worse
+from polars_loo.schema import N_PAST, PREDICTED_CLASS
 
 _SCHEMA = {
     "model": pl.String,
@@ -22,29 +33,41 @@ _SCHEMA = {
 def compare_by_metric(
     predictions: Any, metric: str, *, baseline: str | None, **options: Any
 ) -> Any:
-    check_choice("metric", metric, MEASURES)
-    measure = MEASURES[metric]
+    check_choice("metric", metric, METRICS)
+
+    def chosen(columns: Collection[str], tally: Tally) -> Measure:
+        if metric not in (known := measures(tally, classes=are_classes(columns))):
+            raise InputError(
+                f"metric={metric!r} does not apply to classes. Choose one of {join_names(known)}."
+            )
+        return known[metric]
 
     def compute(table: Pointwise) -> pl.DataFrame:
+        tally = table.tally
+        measure = chosen(table.columns, tally)
         totals = table.per_model(
-            n_obs=pl.len(), value=measure.value, **(MOMENTS if "mean" in measure.needs else {})
+            n_obs=tally.n,
+            value=measure.value,
+            **(moments(tally) if "mean" in measure.needs else {}),
         )
         if measure.binary and not totals["_binary"].all():
             raise InputError(
-                f"metric={metric!r} needs a y of 0s and 1s. Choose another, such as 'rmse'."
+                f"metric={metric!r} needs a y of 0s and 1s. Choose another, such as 'rmse'; or if "
+                'y codes classes, pass outcome="classes" to plo.predict.'
             )
         ranking = table.ranked(totals, measure.sign * pl.col("value"))
-
-        def with_influence(rows: pl.LazyFrame) -> pl.LazyFrame:
-            return with_moments(table, totals, rows).with_columns(influence=measure.influence)
-
-        pairs = table.beside_baseline(ranking, baseline, ["influence"], with_influence)
+        change = partial(with_influence, table, totals, measure)
+        pairs = table.beside_baseline(ranking, baseline, ["influence"], change)
         own, base = pl.col("influence"), pl.col("base_influence")
-        errors = table.per_model(pairs, se=measure.se(own), se_diff=measure.se(own - base))
-        result = table.join(ranking, errors)
-        diff = result["value"] - result["value"][table.baseline_rows(ranking, baseline)]
+        errors = table.per_model(
+            pairs, se=measure.se(own, tally), se_diff=measure.se(own - base, tally)
+        )
+        rows = table.baseline_rows(ranking, baseline)
+        matrix = Matrix(table, "influence", change)
+        result = allowing_for_dependence(table, table.join(ranking, errors), matrix, rows)
+        diff = result["value"] - result["value"][rows]
         return result.with_columns(
-            p_worse(measure.sign * diff, result["se_diff"]), diff=diff, metric=pl.lit(metric)
+            p_worse(measure.sign * diff, result), diff=diff, metric=pl.lit(metric)
         )
 
     return over_pointwise(
@@ -52,8 +75,8 @@ def compare_by_metric(
         predictions,
         compute,
         lambda _: _SCHEMA,
-        measure.needs,
-        ["target"],
+        lambda given: chosen(given, Tally()).needs,
+        ["target", N_PAST, PREDICTED_CLASS],
         maker="predict",
         **options,
     )

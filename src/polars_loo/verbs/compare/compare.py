@@ -1,5 +1,6 @@
 """The comparison table."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, Literal
 
@@ -7,10 +8,13 @@ import polars as pl
 
 from polars_loo.errors import InputError, check_choice
 from polars_loo.pointwise import flags
+from polars_loo.pointwise.contenders import MANY, caution_of_many, possibly_best
+from polars_loo.pointwise.dependence import suspected_clusters
 from polars_loo.pointwise.inputs import over_pointwise
+from polars_loo.pointwise.matrix import Matrix
+from polars_loo.pointwise.subsample import APPROXIMATION
 from polars_loo.pointwise.table import Pointwise
 from polars_loo.pointwise.totals import (
-    APPROXIMATION,
     FOR_TOTALS,
     Scale,
     differences,
@@ -27,6 +31,7 @@ _SCHEMA = {
     **dict.fromkeys(["diag_diff", "diag_elpd", "diag_sampler"], pl.String),
     **dict.fromkeys(["elpd", "se", "p_eff", "weight"], pl.Float64),
     "n_obs": pl.Int64,
+    "possibly_best": pl.Boolean,
 }
 FOR_COMPARING = ("p_eff", "mcse", *flags.DIAGNOSTIC_COLUMNS, "diag_sampler", *FOR_TOTALS)
 """What a comparison reads, if the table has it."""
@@ -41,6 +46,8 @@ def compare(
     metric: str | None = None,
     scale: Scale | None = None,
     weights: WeightMethod | None = "stacking",
+    cluster: Names | None = None,
+    counts: str | None = None,
     data: Any = None,
     unmatched: Literal["raise", "drop"] = "raise",
     seed: int | None = 0,
@@ -63,8 +70,13 @@ def compare(
         −2 (`"deviance"`).
     weights
         A method of `weights`. None skips them, and leaves the column null.
+    cluster
+        The columns whose groups, such as subjects, are independent where their rows are not.
+        Standard errors then allow for that.
+    counts
+        The column that says how many identical observations each row stands for.
     data
-        One row per observation, for `by`.
+        One row per observation, for `by`, `cluster` and `counts`.
     unmatched
         `"drop"` compares models on the observations that they share, instead of raising.
     seed
@@ -101,7 +113,14 @@ def compare(
         if scale is not None:
             raise InputError("scale= applies to elpd, not to a metric. Pass one or the other.")
         return compare_by_metric(
-            pointwise, metric, by=by, baseline=baseline, data=data, unmatched=unmatched
+            pointwise,
+            metric,
+            by=by,
+            baseline=baseline,
+            cluster=cluster,
+            counts=counts,
+            data=data,
+            unmatched=unmatched,
         )
     factor = scale_factor(scale)
     if weights is not None:
@@ -121,6 +140,8 @@ def compare(
         ["elpd"],
         FOR_COMPARING,
         by=by,
+        cluster=cluster,
+        counts=counts,
         data=data,
         unmatched=unmatched,
     )
@@ -137,17 +158,37 @@ def comparison(
     sampler = (
         pl.col("diag_sampler").max() if "diag_sampler" in table.columns else pl.lit(None, pl.String)
     )
+    matrix = Matrix(table)
     result = differences(
-        table, baseline, suspect=flags.suspect(table.columns).any(), diag_sampler=sampler
+        table, baseline, matrix, suspect=flags.suspect(table.columns).any(), diag_sampler=sampler
     )
-    flags.warn_if_lead_is_chance(table, result)
-    result = flags.with_diag_elpd(table, result)
-    columns = {"diag_diff": flags.diag_diff(), "weight": pl.lit(None, pl.Float64)}
+    from_best = result if baseline is None else differences(table, None, matrix)
+    possible = possibly_best(table, matrix, from_best)
+    table.cautions.extend(caution_of_many(table, possible))
+    result = flags.with_diag_elpd(table, result.hstack([possible]))
+    diag_diff = flags.diag_diff(result, *_doubts_of_table(table, matrix, result, baseline))
+    columns = {"diag_diff": diag_diff, "weight": pl.lit(None, pl.Float64)}
     if factor:
         columns["ic"] = factor * pl.col("elpd")
         columns["ic_se"] = abs(factor) * pl.col("se")
         columns["ic_diff"] = (factor * pl.col("elpd_diff")).replace(-0.0, 0.0)
     if weights:
-        columns["weight"] = pl.lit(model_weights(table, result, weights, seed))
-    result = result.with_columns(**columns).drop("suspect", "unrelated", strict=False)
+        columns["weight"] = pl.lit(model_weights(table, matrix, result, weights, seed))
+    result = result.with_columns(**columns).drop("suspect", "n_clusters", "worth", strict=False)
     return result.select(*_SCHEMA, pl.exclude(*_SCHEMA))
+
+
+def _doubts_of_table(
+    table: Pointwise, matrix: Matrix, result: pl.DataFrame, baseline: str | None
+) -> Iterator[pl.Expr]:
+    """The flags of `diag_diff` that a difference alone does not show."""
+    if table.groupings:
+        named = suspected_clusters(table, matrix, result, table.baseline_rows(result, baseline))
+        yield flags.CLUSTERED + pl.lit(pl.Series(named, dtype=pl.String))
+    if baseline is None and len(table.models) >= MANY:
+        possible, group = pl.col("possibly_best"), pl.int_range(pl.len()) // len(table.models)
+        seems_beaten = (pl.col("p_worse") > 0.975) & (
+            pl.col("elpd_diff") <= -flags.LEAST_DIFFERENCE
+        )
+        crowded = possible.sum().over(group) >= MANY
+        yield pl.when(possible, seems_beaten, crowded).then(pl.lit(flags.BEST_OF_MANY))

@@ -17,6 +17,7 @@ def diffs(
     *,
     baseline: str | None = None,
     by: Names | None = None,
+    counts: str | None = None,
     data: Any = None,
     unmatched: Literal["raise", "drop"] = "raise",
 ) -> pl.DataFrame | pl.LazyFrame:
@@ -26,8 +27,8 @@ def diffs(
     ----------
     pointwise
         A pointwise table, or a dict of them.
-    baseline, by, data, unmatched
-        As in `compare`.
+    baseline, by, counts, data, unmatched
+        As in `compare`. `counts` only decides which model is best; no row is multiplied.
 
     Returns
     -------
@@ -56,6 +57,7 @@ def diffs(
         ["elpd"],
         FOR_TOTALS,
         by=by,
+        counts=counts,
         data=data,
         unmatched=unmatched,
     )

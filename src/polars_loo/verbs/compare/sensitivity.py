@@ -5,13 +5,15 @@ from typing import Any, Literal
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
+from polars_loo.pointwise.dependence import each_row
 from polars_loo.pointwise.flags import DIAGNOSTIC_COLUMNS, total_mcse
 from polars_loo.pointwise.inputs import over_pointwise
 from polars_loo.pointwise.matrix import Matrix
+from polars_loo.pointwise.subsample import APPROXIMATION
 from polars_loo.pointwise.table import Pointwise
-from polars_loo.pointwise.totals import APPROXIMATION, FOR_TOTALS, differences, p_worse
+from polars_loo.pointwise.totals import FOR_TOTALS, differences, p_worse
+from polars_loo.pointwise.units import Floats
 from polars_loo.schema import Names
 from polars_loo.verbs.laziness import lazy_if_input_is
 
@@ -25,6 +27,8 @@ def sensitivity(
     *,
     baseline: str | None = None,
     by: Names | None = None,
+    cluster: Names | None = None,
+    counts: str | None = None,
     data: Any = None,
     unmatched: Literal["raise", "drop"] = "raise",
 ) -> pl.DataFrame | pl.LazyFrame:
@@ -34,7 +38,7 @@ def sensitivity(
     ----------
     pointwise
         A pointwise table, or a dict of them.
-    baseline, by, data, unmatched
+    baseline, by, cluster, counts, data, unmatched
         As in `compare`.
 
     Returns
@@ -66,6 +70,8 @@ def sensitivity(
         ["elpd"],
         optional,
         by=by,
+        cluster=cluster,
+        counts=counts,
         data=data,
         unmatched=unmatched,
     )
@@ -73,38 +79,51 @@ def sensitivity(
 
 def trust(table: Pointwise, baseline: str | None) -> pl.DataFrame:
     """The table of `sensitivity`."""
-    result = differences(table, baseline, mcse=total_mcse(table.columns))
-    count = len(table.models)
+    matrix = Matrix(table)
+    result = differences(table, baseline, matrix, mcse=total_mcse(table))
     base = table.baseline_rows(result, baseline)
     mcse = (result["mcse"] ** 2 + result["mcse"][base] ** 2).sqrt()
     measures: list[tuple[Any, ...]] = [(None, None, None)] * result.height
     if APPROXIMATION not in table.columns:
-        matrix, positions = Matrix(table), table.positions(result).ravel()
-        for group, columns in enumerate(matrix.groups):
-            reference = matrix.take([positions[base[group * count]]], columns)[0]
-            for row in range(group * count, (group + 1) * count):
-                measures[row] = _outliers(matrix.take([positions[row]], columns)[0], reference)
+        measures = [
+            (*_shape(diffs, counts), _to_flip(diffs, counts))
+            for columns, diffs in each_row(table, matrix, result, base)
+            for counts in [matrix.units(columns).counts]
+        ]
     return result.hstack(pl.DataFrame(measures, _OUTLIERS, orient="row")).with_columns(
-        p_worse_cautious=p_worse(result["elpd_diff"], 2 * result["se_diff"]),
+        p_worse_cautious=p_worse(result["elpd_diff"], result, caution=2),
         mcse_diff=pl.when(pl.int_range(pl.len()) != pl.Series(base)).then(mcse),
     )
 
 
-def _outliers(
-    elpd: NDArray[np.float64], reference: NDArray[np.float64]
-) -> tuple[float | None, float | None, int | None]:
+def _to_flip(diffs: Floats, counts: Floats | None) -> int | None:
+    """Keep the observations that most favour the loser for as long as they outweigh the rest."""
     with np.errstate(invalid="ignore"):
-        diffs = np.nan_to_num(elpd - reference, nan=0.0, posinf=np.inf, neginf=-np.inf)
-        # Keep the observations that most favour the loser for as long as they outweigh the rest.
-        kept = np.count_nonzero(np.cumsum(np.sort(diffs * np.sign(diffs.sum()))) < 0)
-    to_flip = len(diffs) - int(kept) if kept else None
+        if counts is None:
+            gains, counts = np.sort(diffs * np.sign(diffs.sum())), np.ones(len(diffs))
+        else:
+            order = np.argsort(gains := diffs * np.sign(diffs @ counts))
+            gains, counts = gains[order], counts[order]
+        running = np.cumsum(gains * counts)
+    if not (whole := np.count_nonzero(running < 0)):
+        return None
+    kept = counts[:whole].sum()
+    if whole < len(gains) and np.isfinite(running[whole]):  # And some copies of the next row.
+        kept += np.clip(np.ceil(-running[whole - 1] / gains[whole]) - 1, 0, counts[whole] - 1)
+    return int(counts.sum() - kept)
+
+
+def _shape(diffs: Floats, counts: Floats | None) -> tuple[float | None, float | None]:
+    """The skewness, and the share of the three largest squares."""
     if not np.isfinite(diffs).all() or np.ptp(diffs) == 0:
-        return None, None, to_flip
-    centred = diffs - diffs.mean()
+        return None, None
+    counts = np.ones(len(diffs)) if counts is None else counts
+    n = counts.sum()
+    centred = diffs - diffs @ counts / n
     squares = centred**2
-    largest = np.partition(squares, max(len(squares) - 3, 0))[-3:]
-    return (
-        float((squares * centred).mean() / squares.mean() ** 1.5),
-        float(largest.sum() / squares.sum()),
-        to_flip,
+    top = np.argpartition(squares, max(len(squares) - 3, 0))[-3:]
+    largest = np.sort(np.repeat(squares[top], np.minimum(counts[top], 3).astype(int)))[-3:]
+    spread = squares @ counts
+    return float((squares * centred) @ counts / n / (spread / n) ** 1.5), float(
+        largest.sum() / spread
     )

@@ -6,13 +6,14 @@ import polars as pl
 
 from polars_loo.pointwise.flags import DIAGNOSTIC_COLUMNS, threshold, total_mcse, unreliable
 from polars_loo.pointwise.inputs import over_pointwise
+from polars_loo.pointwise.matrix import Matrix
+from polars_loo.pointwise.subsample import APPROXIMATION
 from polars_loo.pointwise.table import Pointwise
 from polars_loo.pointwise.totals import (
-    APPROXIMATION,
     FOR_TOTALS,
     Scale,
+    allowing_for_dependence,
     model_totals,
-    overlap,
     scale_factor,
 )
 from polars_loo.schema import Names
@@ -25,6 +26,8 @@ def summary(
     *,
     by: Names | None = None,
     scale: Scale | None = None,
+    cluster: Names | None = None,
+    counts: str | None = None,
     data: Any = None,
     unmatched: Literal["raise", "drop"] = "raise",
 ) -> pl.DataFrame | pl.LazyFrame:
@@ -34,7 +37,7 @@ def summary(
     ----------
     pointwise
         A pointwise table, or a dict of them.
-    by, scale, data, unmatched
+    by, scale, cluster, counts, data, unmatched
         As in `compare`.
 
     Returns
@@ -55,24 +58,23 @@ def summary(
     def compute(table: Pointwise) -> pl.DataFrame:
         k = pl.col("pareto_k") if "pareto_k" in table.columns else pl.col("elpd") * None
         limit = threshold(table.columns)
+        tally = table.tally
         totals = table.per_model(
-            n_obs=pl.len(),
-            **model_totals(table.columns),
-            mcse=total_mcse(table.columns),
-            n_unreliable=unreliable(table.columns).sum(),
-            n_k_good=(k <= limit).sum(),
-            n_k_bad=((k > limit) & (k <= 1)).sum(),
-            n_k_very_bad=(k > 1).sum(),
+            **model_totals(table),
+            mcse=total_mcse(table),
+            n_unreliable=tally.sum(unreliable(table.columns)),
+            n_k_good=tally.sum(k <= limit),
+            n_k_bad=tally.sum((k > limit) & (k <= 1)),
+            n_k_very_bad=tally.sum(k > 1),
             **({"target": pl.col("target").first()} if "target" in table.columns else {}),
         )
-        if "target" in table.columns:
-            widening = pl.Series([overlap(target) for target in totals["target"].to_list()])
-            totals = totals.with_columns(se=pl.col("se") * widening)
+        totals = totals.sort(*table.by, "model", nulls_last=True)
+        totals = allowing_for_dependence(table, totals, Matrix(table))
         if factor:
             totals = totals.with_columns(
                 ic=factor * pl.col("elpd"), ic_se=abs(factor) * pl.col("se")
             )
-        return totals.sort(*table.by, "model", nulls_last=True)
+        return totals
 
     def schema(given: pl.Schema) -> dict[str, Any]:
         floats = ["elpd", "se", *["se_subsample"] * (APPROXIMATION in given), "p_eff", "mcse"]
@@ -93,6 +95,8 @@ def summary(
         ["elpd"],
         optional,
         by=by,
+        cluster=cluster,
+        counts=counts,
         data=data,
         unmatched=unmatched,
         comparing=False,

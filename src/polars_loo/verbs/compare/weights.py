@@ -6,6 +6,7 @@ import polars as pl
 
 from polars_loo.errors import check_choice
 from polars_loo.pointwise.inputs import over_pointwise
+from polars_loo.pointwise.matrix import Matrix
 from polars_loo.pointwise.table import Pointwise
 from polars_loo.pointwise.totals import FOR_TOTALS, ranked_by_elpd
 from polars_loo.pointwise.weights import WeightMethod, model_weights
@@ -19,6 +20,8 @@ def weights(
     *,
     method: WeightMethod = "stacking",
     by: Names | None = None,
+    cluster: Names | None = None,
+    counts: str | None = None,
     data: Any = None,
     unmatched: Literal["raise", "drop"] = "raise",
     seed: int | None = 0,
@@ -32,7 +35,7 @@ def weights(
     method
         `"stacking"` finds the mixture that predicts best. `"pseudo_bma"` is proportional to
         exp(elpd); `"pseudo_bma_plus"` averages that over a Bayesian bootstrap of the observations.
-    by, data, unmatched
+    by, cluster, counts, data, unmatched
         As in `compare`.
     seed
         For the bootstrap.
@@ -56,7 +59,7 @@ def weights(
 
     def compute(table: Pointwise) -> pl.DataFrame:
         ranking = ranked_by_elpd(table)
-        return ranking.hstack([model_weights(table, ranking, method, seed)])
+        return ranking.hstack([model_weights(table, Matrix(table), ranking, method, seed)])
 
     schema = {"model": pl.String, "weight": pl.Float64}
     return over_pointwise(
@@ -67,6 +70,8 @@ def weights(
         ["elpd"],
         FOR_TOTALS,
         by=by,
+        cluster=cluster,
+        counts=counts,
         data=data,
         unmatched=unmatched,
     )

@@ -21,11 +21,11 @@ from polars_loo.refitting.leaks import summarised
 from polars_loo.refitting.results import assembled, earlier_rows, named_response, task_rows
 from polars_loo.refitting.tasks import Step, Task, by_model, run_tasks
 from polars_loo.refitting.verdicts import ORIGINAL_K, REFIT, checked_threshold, weighted_scores
-from polars_loo.schema import Names, names
+from polars_loo.schema import N_PAST, Names, names
 from polars_loo.sources import DrawIndex, ReadOptions, Request
 from polars_loo.sources.arrays import Arrays
 
-_ADDED = (ORIGINAL_K, "n_fitted")
+_ADDED = (ORIGINAL_K, "n_fitted", N_PAST)
 # ISO 8601: a year, and then a quarter, a week, or a month with any day and time, in UTC or no zone.
 _SORTS_AS_TEXT = (
     r"^[12]\d{3}(-?Q[1-4]|-?W[0-5]\d|-(0[1-9]|1[0-2])(-[0-3]\d([T ][0-2]\d(:[\d.]+)*Z?)?)?)?$"
@@ -61,8 +61,8 @@ def lfo(
     history
         How many steps the first prediction is made from.
     horizon
-        How many steps to predict jointly. Above 1 the rows overlap, so `summary` and `compare`
-        widen their standard errors by its square root.
+        How many steps to predict jointly. Above 1 the rows overlap. `summary` and `compare` allow
+        for that, and for any other dependence between neighbouring rows.
     time
         The columns that order the observations. Default: the key. Observations of the same time
         are one step; if there are any, the result's key is the time.
@@ -83,8 +83,8 @@ def lfo(
     -------
     DataFrame
         The pointwise table, with a row per prediction under the key of its first step. `method` is
-        `"psis"` or `"refit"`, `pareto_k_original` keeps the k that called for a refit, and
-        `n_fitted` is the number of steps that the fit behind the row had seen.
+        `"psis"` or `"refit"`, `pareto_k_original` keeps the k that called for a refit, `n_past` is
+        the number of steps before the row, and `n_fitted` how many of them its fit had seen.
 
     References
     ----------
@@ -238,6 +238,7 @@ class _Walker:
             pl.Series(ORIGINAL_K, k, pl.Float64).fill_nan(None),
             obs=series.labels.slice(start, count),
             n_fitted=pl.lit(start, pl.Int64),
+            **{N_PAST: pl.int_range(start, start + count)},
         )
         table = task_rows(
             scores, model, series.target, None if y is None else y.head(count), _ADDED

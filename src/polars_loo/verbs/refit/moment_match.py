@@ -55,7 +55,8 @@ def moment_match(
         The `Posterior` that the table came from, with `log_lik`; or a dict of them, for the
         models to repair.
     k_threshold
-        Repair the rows whose k is above this. Default: those that are not `reliable`.
+        Repair the rows whose k is above this. Default: those that are not `reliable`. If over a
+        fifth of a model's rows have a high k, the others are flagged too, and left to `reloo`.
     max_steps
         The most maps to apply for one row.
     group, data, obs

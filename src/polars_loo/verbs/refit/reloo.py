@@ -44,7 +44,8 @@ def reloo(
         log-likelihood draws of every observation, from any source. Or a dict of such functions,
         for the models to repair.
     k_threshold
-        Repair the rows whose k is above this. Default: those that are not `reliable`.
+        Repair the rows whose k is above this. Default: those that are not `reliable`. If over a
+        fifth of a model's rows have a high k, none of its others count as reliable either.
     group, data
         For a table from `loo(group=...)`: the same columns, and the table that has them.
     executor

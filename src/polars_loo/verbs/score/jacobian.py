@@ -9,8 +9,8 @@ from polars_loo.errors import InputError, check_choice, join_names
 from polars_loo.frames import as_frame
 from polars_loo.keys import KeyedTable, key_of
 from polars_loo.pointwise.inputs import as_pointwise
-from polars_loo.pointwise.table import strict_sum
-from polars_loo.pointwise.totals import APPROXIMATION
+from polars_loo.pointwise.subsample import APPROXIMATION
+from polars_loo.pointwise.table import Tally
 from polars_loo.runtime.lazy import eager_or_deferred, is_lazy
 from polars_loo.schema import LOG_JACOBIAN, PRIVATE, Names, as_obs, col, horizon_of, names
 from polars_loo.verbs.laziness import lazy_if_input_is
@@ -98,7 +98,9 @@ def _column(
             known = KeyedTable(data.with_columns(expr), key_of(schema, data.columns))
         else:
             terms = data.select(as_obs(names(group)), expr)
-            known = KeyedTable(terms.group_by("obs").agg(strict_sum(pl.col(PRIVATE))), ["obs"])
+            known = KeyedTable(
+                terms.group_by("obs").agg(Tally().strict_sum(pl.col(PRIVATE))), ["obs"]
+            )
         return lambda table: known.rows_for(table["obs"])[PRIVATE]
     if group is not None or not roots <= set(schema):
         raise InputError(
