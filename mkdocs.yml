@@ -34,6 +34,7 @@ nav:
       - plots.md
   - Reference:
       - glossary.md
+      - uncertainty.md
       - migrating.md
       - api.md
       - speed.md

@@ -83,6 +83,12 @@ def sections():
         )
         + settings(
             predictions.continuous,
+            200,
+            size,
+            **{"The same, 4,000 rows and 400 draws": {"noise": "normal", "n": 4000, "draws": 100}},
+        )
+        + settings(
+            predictions.continuous,
             300,
             power,
             **{

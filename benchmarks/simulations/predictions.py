@@ -27,10 +27,10 @@ def _rejected(log_lik, y_rep, y, **options):
     return {"rejected": plo.calibration(predictions, alpha=0.05)["rejected"].item()}
 
 
-def continuous(rng, noise, n=200):
+def continuous(rng, noise, n=200, draws=DRAWS):
     design = with_intercept(n, rng.normal(size=n))
     y = design.sum(axis=1) + NOISE[noise].rvs(n, random_state=rng)
-    coefficients, sd = regression(rng, design, y, None)
+    coefficients, sd = regression(rng, design, y, None, draws)
     mean = coefficients @ design.T
     return _rejected(log_normal(y, mean, sd), rng.normal(mean, sd), y)
 

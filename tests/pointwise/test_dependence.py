@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
+import xarray as xr
 from click.testing import CliRunner
 from scipy import stats
 from support import assert_same, autoregressive, fault, normal_log_lik, shuffled
@@ -125,6 +126,22 @@ def test_a_grouping_that_matters_is_named_and_few_clusters_are_flagged():
     assert "few clusters" in flags(TABLE, cluster="n")
     one = plo.compare(TABLE.with_columns(all=1), cluster="all")
     assert one["se_diff"][1] is None and one["p_worse"][1] is None and one["possibly_best"].all()
+
+
+def test_a_grouping_that_the_model_declares_is_named(tmp_path):
+    def fit(elpd):
+        values = elpd + normal_log_lik(N) / 100
+        log_lik = xr.Dataset(
+            {"y": (("chain", "draw", "pupil"), values)}, {"school": ("pupil", SCHOOL)}
+        )
+        return xr.DataTree.from_dict({"log_likelihood": log_lik})
+
+    fits, store = {"a": fit(ELPD[0]), "b": fit(ELPD[1])}, plo.Store(tmp_path)
+    store.add_models(fits)
+    for pointwise in plo.loo(fits), store:
+        assert "clustered by school" in plo.compare(pointwise).lazy().collect()["diag_diff"][1]
+        found = plo.compare(pointwise, cluster="school").lazy().collect()["se_diff"][1]
+        assert found == pytest.approx(cluster_se(ELPD[0] - ELPD[1]))
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,14 @@ CLAIMS = {
         0,
         0.13,
     ),
+    "size with few draws": (
+        predictions.continuous,
+        {"noise": "normal", "n": 4000, "draws": 50},
+        12,
+        share("rejected"),
+        0,
+        0.2,
+    ),
     "continuous power": (
         predictions.continuous,
         {"noise": "uniform"},

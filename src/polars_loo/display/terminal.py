@@ -100,6 +100,8 @@ def print_comparison(comparison: pl.DataFrame, sentence: str | None) -> None:
     hidden += [name for name in ("p_eff", "weight") if shown[name].is_null().all()]
     if (shown["flags"] == "").all():
         hidden.append("flags")
+    if not comparison.filter(pl.col("rank") > 1)["possibly_best"].any():
+        hidden.append("possibly_best")
     if not by:
         hidden.append("n_obs")
         click.echo(

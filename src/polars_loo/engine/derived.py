@@ -172,6 +172,7 @@ def joined(inputs: Sequence[Source]) -> Source:
         extras=pl.Schema({n: kind for source in inputs[::-1] for n, kind in source.extras.items()}),
         keys=first.keys,
         positional=first.positional,
+        groupings=first.groupings,
         keeps_order=first.keeps_order,
         restricted=first.restricted,
         sampler=first.sampler,

@@ -55,25 +55,24 @@ def combined_p(p: Floats, test: str) -> float:
     return float(np.arctan2(1, (terms / len(p)).sum()) / np.pi)
 
 
-def _shape_terms(u: Floats) -> Floats:
-    """1, z and z² of the normal score z, and the third and fourth Legendre polynomials."""
-    z, x = special.ndtri(np.clip(u, 1e-6, 1 - 1e-6)), 2 * u - 1
-    square = x * x
-    return np.array([np.ones_like(u), z, z * z, x * (5 * square - 3), square * (35 * square - 30)])
+def _powers(u: Floats, limit: float) -> Floats:
+    """Of the normal score, up to the fourth."""
+    return np.vander(np.clip(special.ndtri(u), -limit, limit), 5, increasing=True).T
 
 
 @cache
-def _orthonormal_shapes() -> Floats:
-    """The two combinations of those terms that location and scale, once fitted, leave alone."""
-    z, weights = special.roots_hermitenorm(200)
-    terms = _shape_terms(special.ndtr(z))
-    return np.linalg.inv(np.linalg.cholesky(terms * weights @ terms.T / weights.sum()))[3:]
+def _orthonormal_shapes(limit: float) -> Floats:
+    """The two combinations of those powers that location and scale, once fitted, leave alone."""
+    powers = _powers((np.arange(20_000) + 0.5) / 20_000, limit)
+    return np.linalg.inv(np.linalg.cholesky(powers @ powers.T / 20_000))[3:]
 
 
-def shape_p(pits: Floats) -> float:
-    """A smooth test for skew and for heavy or light tails."""
-    scores = _orthonormal_shapes() @ _shape_terms(pits).sum(axis=1)
-    return float(special.chdtrc(2, scores @ scores / len(pits)))
+def shape_p(pits: Floats) -> Floats:
+    """Smooth tests for skew, and for heavy or light tails."""
+    # Further out, one of few rows would carry the test, and a thousand draws say nothing.
+    limit = round(float(np.clip(-special.ndtri(0.2 / len(pits)), 2, 3.1)), 1)
+    scores = _orthonormal_shapes(limit) @ _powers(pits, limit).sum(axis=1)
+    return special.chdtrc(1, scores**2 / len(pits))
 
 
 def shapley(mid_p: Floats) -> Floats:

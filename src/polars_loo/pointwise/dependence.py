@@ -68,7 +68,7 @@ def variance_of(units: Units, values: Floats, horizon: int) -> tuple[float, floa
     if units.starts is not None:
         found = units.variance(values)
     else:
-        found = units.serial_variance(values) if horizon else independent
+        found = units.serial_variance(values, horizon) if horizon else independent
     # Sums of h steps, each one step after the last, have covariances that add up to h variances.
     return independent, float(np.maximum(found, horizon * independent)) if horizon else found
 

@@ -66,17 +66,19 @@ class Units:
     def independent(self) -> Units:
         return Units(self.width, self.counts)
 
-    def serial_variance(self, values: Floats) -> float:
+    def serial_variance(self, values: Floats, horizon: int) -> float:
         """The same for columns in the order of time, each of which depends on its neighbours.
 
-        Every estimate of this falls short on some short series, so we take the largest of three.
+        Every estimate of this falls short on some short series, so we take the largest.
         """
         residuals = self.residuals(values)
         if not (plain := float(residuals @ residuals)) > 0:
             return plain
         n = len(residuals)
         correlations = np.fft.irfft(np.abs(np.fft.rfft(residuals, 2 * n)) ** 2)[:n] / plain
-        return plain * max(f(correlations) for f in (_tapered, _autoregressive, _initial_sequence))
+        # Rows that share steps are alike for that reason, which says nothing of further lags.
+        estimates = [_tapered, _initial_sequence, *[_autoregressive] * (horizon == 1)]
+        return plain * max(estimate(correlations) for estimate in estimates)
 
 
 def _tapered(correlations: Floats) -> float:

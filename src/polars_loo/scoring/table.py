@@ -83,7 +83,11 @@ def pointwise_table(
         return with_key_columns(_with_group_totals(table, scored, known.y), groups.key.names())
     if known.y:
         table = table.hstack([known.y.beside(table).alias("y")])
-    return with_covariates(with_key_columns(table, known.key), known, scored.seen.dropped())
+    table = with_covariates(with_key_columns(table, known.key), known, scored.seen.dropped())
+    declared = (name for name in known.source.groupings if name not in table.columns)
+    # As factors, which is how `compare` knows to look for dependence within them.
+    labels = (known.column(name, "group=").beside(table) for name in declared)
+    return table.hstack([column.cast(pl.String).cast(pl.Categorical) for column in labels])
 
 
 def pointwise_columns(

@@ -187,6 +187,8 @@ class Source(ABC):
     """The arrays that its blocks hold: `log_lik`, `y_rep`, ..."""
     extras: pl.Schema = field(default_factory=pl.Schema)
     """What `lookup` can tell of each observation; the observed response is `y`."""
+    groupings: Sequence[str] = ()
+    """Those of the `extras` by which the model divides its observations."""
     keys: pl.DataFrame | None = None
     """Those of all its observations, if they are known before reading."""
     positional: bool = False
@@ -222,7 +224,7 @@ class Source(ABC):
 
     def without_rows(self) -> Source:
         """A stand-in, from which a verb gets the schema of its result without reading."""
-        kept = ("label", "model", "key", "variables", "extras", "sampler")
+        kept = ("label", "model", "key", "variables", "extras", "groupings", "sampler")
         return NoRows(**{name: getattr(self, name) for name in kept}, restricted=True)
 
     def lookup(self, columns: Sequence[str]) -> pl.DataFrame:

@@ -85,8 +85,14 @@ def _stacked(
         keys=keys,
         variables=tuple(roles),
         extras=observed.schema,
+        groupings=[column.name for column in observed if _divides_into_groups(column)],
         by_observation=all(cube.by_observation for cube in shared),
         cubes=shared,
         observed=observed,
         file=None if file is None else SharedFile(file),
     )
+
+
+def _divides_into_groups(coordinate: pl.Series) -> bool:
+    is_label = coordinate.dtype == pl.String or coordinate.dtype.is_integer()
+    return coordinate.name != "y" and is_label and 1 < coordinate.n_unique() <= len(coordinate) / 2

@@ -30,6 +30,8 @@ FOR_TESTS = (
 )
 """What the tests read beside `pit` and `y`, if the table has it."""
 COMBINED = "pot+piet+shape"
+_SHARES = 0.15, 0.15, 0.35, 0.35
+"""Of the level, for "pot", "piet", skew and kurtosis. A fit leaves the first two less to find."""
 STEP = 2**15
 
 
@@ -49,18 +51,18 @@ def tested(rows: pl.DataFrame, test: Test) -> Sample:
     from polars_loo.kernels.uniformity import PValues, combined_p, pointwise_p, shape_p
 
     rows = rows if counts_up(rows["obs"]) else rows.sort("obs")
-    pit, of_pits = _tested_pit(rows, test), "pot" if test == "auto" else test
+    name, of_pits = (_choice(rows), "pot") if test == "auto" else (test, test)
+    pit = _tested_pit(rows, name)
     order = np.argsort(pit)
     if (np.diff(pit[order]) == 0).any():
         order = np.argsort(pit, kind="stable")
     pit = pit[order]
     parts = (slice(start, start + STEP) for start in range(0, len(pit), STEP))
     pointwise = PValues(*np.hstack(list(threaded_map(partial(pointwise_p, pit, of_pits), parts))))
-    name = _choice(rows) if test == "auto" else test
     p_value = p_of_pits = combined_p(pointwise.p, of_pits)
     if name == COMBINED:
         tails = combined_p(pointwise_p(pit, "piet", slice(None)).p, "piet")
-        p_value = min(1.0, 3 * min(p_of_pits, tails, shape_p(pit)))
+        p_value = min(1.0, float(np.min(np.r_[p_of_pits, tails, shape_p(pit)] / _SHARES)))
     elif name != of_pits:
         p_value = _p_of_events(rows, name)
     return Sample(rows["obs"][as_rows(order)], pit, pointwise, p_of_pits, name, p_value)
@@ -110,7 +112,7 @@ def _events(rows: pl.DataFrame, kind: str) -> Iterator[tuple[NDArray[np.bool_], 
     yield from zip(happened.T, p.T, strict=True)
 
 
-def _tested_pit(rows: pl.DataFrame, test: Test) -> Floats:
+def _tested_pit(rows: pl.DataFrame, test: str) -> Floats:
     pit = rows["pit"].to_numpy()
     if (outside := (pit < -1e-12) | (pit > 1 + 1e-12)).any():
         model, obs, value = rows["model", "obs", "pit"].row(int(outside.argmax()))
@@ -119,6 +121,14 @@ def _tested_pit(rows: pl.DataFrame, test: Test) -> Floats:
             "A PIT lies in [0, 1]."
         )
     margin: Any = 0.0
+    if test not in ("pot", "prit", "piet") and "n_draws" in rows.columns:
+        # A rank among S draws is exactly uniform once it is spread over its step. Fitted tails are
+        # not, which many observations would show.
+        draws = rows["n_draws"].to_numpy()
+        spread = (np.clip(pit, 0, 1) * draws + np.random.default_rng(0).random(len(pit))) / (
+            draws + 1
+        )
+        return np.where(np.isnan(spread), pit, spread)
     if test != "prit" and "pit_smoothed" in rows.columns:
         smoothed = rows["pit_smoothed"].to_numpy()
         pit = np.where(np.isnan(smoothed), pit, smoothed)
