@@ -70,6 +70,11 @@ def test_counts_weigh_flags_and_the_bootstrap():
     assert huge["n_obs"][0] == DATA["n"].sum() * 10**9
 
 
+def test_counts_hold_for_a_series_too():
+    series = TABLE.with_columns(target=pl.lit("lfo(history=5, horizon=2)"))
+    assert_same(plo.compare(series, counts="n"), plo.compare(repeated(series)), 1e-7)
+
+
 def test_a_frequency_table_from_files():
     pointwise = plo.loo(fault("counts_log_lik"), data=pl.read_csv(fault("counts_data")))
     totals = plo.summary(pointwise, counts="count").row(0, named=True)
@@ -204,6 +209,8 @@ def test_a_subsamples_error_counts_in_p_worse_and_an_unsampled_group_has_no_rank
     row = plo.compare(sample).row(1, named=True)
     whole = np.hypot(row["se_diff"], row["se_diff_subsample"])
     assert row["p_worse"] == pytest.approx(stats.norm.cdf(-row["elpd_diff"] / whole))
+    with pytest.raises(plo.InputError, match="do not average"):
+        plo.compare(sample, metric="log_score")
     groups = plo.compare(sample, by="school")
     unknown = groups.filter(pl.col("elpd").is_null())
     assert unknown.height

@@ -29,7 +29,7 @@ def chances_p(happened: NDArray[np.bool_], p: Floats, p_eff: Floats, ess: Floats
     covariance = basis * (variances + errors**2) / 2 @ basis.T + slopes * p_eff @ slopes.T
     noise = slopes @ (1 / ess)
     covariance += np.outer(noise, noise)
-    spread = np.sqrt(covariance.diagonal()) + 1e-300
+    spread = np.sqrt(covariance.diagonal()) + 1e-100
     sizes, axes = np.linalg.eigh(covariance / np.outer(spread, spread))
     scores, kept = axes.T @ (basis @ errors / spread), sizes > 1e-9
     return float(special.chdtrc(kept.sum(), (scores[kept] ** 2 / sizes[kept]).sum()))

@@ -42,6 +42,7 @@ def possibly_best(table: Pointwise, matrix: Matrix, from_best: pl.DataFrame) -> 
     # The covariances of a series or a subsample are not those of the matrix.
     if APPROXIMATION not in table.columns and not any(horizons(table, from_best)):
         models, contest = table.positions(from_best), kept & np.isfinite(grid(from_best["elpd"]))
+        contest &= freedom > 0
         for group in np.flatnonzero((contest & (lags >= LEAST_DIFFERENCE)).any(axis=1)):
             left = np.flatnonzero(contest[group])
             if len(left) == 2:

@@ -22,6 +22,7 @@ from polars_loo.runtime.spill import SpilledFrames
 from polars_loo.schema import (
     CLASS_PROBABILITIES,
     DEFAULT_MODEL,
+    N_PAST,
     POINTWISE,
     PREDICTED_CLASS,
     Names,
@@ -209,6 +210,6 @@ def over_pointwise(
 
 
 def _typed(name: str) -> pl.Expr:
-    if name in ("obs", "y", PREDICTED_CLASS, CLASS_PROBABILITIES):
+    if name in ("obs", "y", N_PAST, PREDICTED_CLASS, CLASS_PROBABILITIES):
         return pl.col(name)
     return pl.col(name).cast(_TYPES.get(name, pl.Float64()))

@@ -9,9 +9,12 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from polars_loo.errors import InputError
+
 type Floats = NDArray[np.float64]
 
 _STRONGEST_CORRELATION = 0.97
+_LONGEST_SERIES = 5_000_000
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,15 @@ class Units:
 
         Every estimate of this falls short on some short series, so we take the largest.
         """
-        residuals = self.residuals(values)
+        if self.counts is not None:
+            if self.n_obs > _LONGEST_SERIES:
+                raise InputError(
+                    f"counts= makes a series of over {_LONGEST_SERIES:,} observations, which is "
+                    "the "
+                    'limit. Add cluster="obs" to take each step as one.'
+                )
+            values = np.repeat(values, self.counts.astype(np.intp))
+        residuals = Units(len(values)).residuals(values)
         if not (plain := float(residuals @ residuals)) > 0:
             return plain
         n = len(residuals)

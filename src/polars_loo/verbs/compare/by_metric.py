@@ -17,6 +17,7 @@ from polars_loo.pointwise.measures import (
     moments,
     with_influence,
 )
+from polars_loo.pointwise.subsample import APPROXIMATION
 from polars_loo.pointwise.table import Pointwise, Tally
 from polars_loo.pointwise.totals import allowing_for_dependence, p_worse
 from polars_loo.schema import N_PAST, PREDICTED_CLASS
@@ -36,6 +37,8 @@ def compare_by_metric(
     check_choice("metric", metric, METRICS)
 
     def chosen(columns: Collection[str], tally: Tally) -> Measure:
+        if APPROXIMATION in columns:
+            raise InputError("A subsample's rows do not average to a metric. Leave metric= out.")
         if metric not in (known := measures(tally, classes=are_classes(columns))):
             raise InputError(
                 f"metric={metric!r} does not apply to classes. Choose one of {join_names(known)}."
