@@ -91,13 +91,18 @@ class Observations:
         source: Source | None = None,
         y: Response = None,
         what: str = "data=",
+        *,
+        whole: bool = True,
     ) -> None:
         self.key, self.source, self._y = list(key), source, y
         self._extras = pl.Schema() if source is None else source.extras
         self._looked_up: dict[tuple[str, ...], dict[str | None, KeyedTable]] = {}
         self.data = None if data is None else self.keyed(data, what)
         if self.data and source and not isinstance(source, NoRows):
-            self._check_data(self.data, source)
+            if whole:
+                self._check_data(self.data, source)
+            else:
+                self._agrees_on_y(self.data)
 
     @classmethod
     def of_source(cls, source: Source, data: Any, y: Response = None) -> Observations:

@@ -87,7 +87,7 @@ def _covariances(matrix: Matrix, columns: slice, models: list[int]) -> tuple[Flo
     def residuals(places: tuple[int, ...]) -> Floats:
         values = matrix.take([models[place] for place in places], columns)
         values -= best
-        return units.residuals(values)
+        return units.residuals(values, out=values)
 
     leaders, step = min(len(models), _MOST_LEADERS), max(1, matrix.models_at_once // 2)
     covariance, variances = np.empty((leaders, len(models))), np.empty(len(models))

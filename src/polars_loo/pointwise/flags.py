@@ -71,5 +71,6 @@ def with_diag_elpd(table: Pointwise, totals: pl.DataFrame) -> pl.DataFrame:
     cause = pl.coalesce(*causes, pl.lit("unreliable"))
     counts = flagged.group_by("model", *table.by, cause=cause).agg(len=table.tally.n)
     text = pl.format("{} {}", "len", "cause").sort_by("cause").str.join(", ")
+    causes_by_model = table.collect(counts.group_by("model", *table.by).agg(diag_elpd=text))
     both = pl.concat_str("diag_elpd", masked, separator=", ", ignore_nulls=True).replace("", None)
-    return table.join(totals, table.per_model(counts, diag_elpd=text)).with_columns(diag_elpd=both)
+    return table.join(totals, causes_by_model).with_columns(diag_elpd=both)

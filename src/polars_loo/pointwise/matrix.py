@@ -1,5 +1,6 @@
 """The models × observations matrix of a column, on disk if it does not fit the budget."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import cached_property
@@ -10,12 +11,13 @@ import polars as pl
 from numpy.typing import NDArray
 
 from polars_loo.config import settings
+from polars_loo.frames import counts_up
 from polars_loo.pointwise.table import COUNT, Pointwise
 from polars_loo.pointwise.units import Floats, Units
 from polars_loo.runtime.lazy import stream
 from polars_loo.runtime.spill import SpillFile
 from polars_loo.runtime.threads import check_wanted
-from polars_loo.schema import N_PAST
+from polars_loo.schema import N_PAST, PRIVATE
 
 
 class Matrix:
@@ -36,11 +38,16 @@ class Matrix:
 
     @cached_property
     def keys(self) -> pl.DataFrame:
-        """What describes each column."""
+        """What describes each column, and as PRIVATE its row among the first model's."""
         table = self._table
         order = [*table.by, *table.cluster, *{N_PAST} & table.columns, "obs"]
         keys = table.first.select(*order, *{COUNT} & table.columns, *table.groupings)
-        return keys.sort(order, nulls_last=True)
+        keys = keys.with_row_index(PRIVATE)
+        return (
+            keys
+            if order == ["obs"] and counts_up(keys["obs"])
+            else keys.sort(order, nulls_last=True)
+        )
 
     @cached_property
     def groups(self) -> list[slice]:
@@ -91,6 +98,13 @@ class Matrix:
         check_wanted()
         table, chunk = self._table, np.empty((len(models), self._width))
         rows = self._change(table.of(*models)).select("model", "obs", self._column)
+        if table.aligned:
+            order, held = self.keys[PRIVATE], rows.collect(engine="in-memory")
+            columns = slice(None) if counts_up(order) else order.to_numpy()
+            values = held[self._column].to_numpy().reshape(chunk.shape)
+            for name, own in zip(held["model"].gather_every(self._width), values, strict=True):
+                chunk[bisect_left(models, name)] = own[columns]
+            return chunk
         cells = table.beside(rows, places)
         for batch in stream(cells) if chunk.size > 2**20 else [table.collect(cells)]:
             runs = batch["model"].rle().struct.unnest()

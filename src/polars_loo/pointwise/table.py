@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from polars_loo.errors import InputError, join_names
 from polars_loo.keys import KeyedTable
+from polars_loo.schema import PRIVATE
 
 COUNT, CLUSTER, GROUPING = "counts 0", "cluster ", "grouping "
 """The private name of the column that `counts=` names, and how those of others begin."""
@@ -95,6 +96,16 @@ class Pointwise:
         ends = self.collect(numbered.group_by("model").agg(first=row.min(), last=row.max()))
         return {model: range(first, last + 1) for model, first, last in ends.sort("first").rows()}
 
+    @cached_property
+    def _runs(self) -> pl.Series | None:
+        """The number of each row's model, if the rows are in memory, one model after another."""
+        if not isinstance(self.rows, pl.DataFrame):
+            return None
+        sizes = [len(span) for span in self._spans.values()]
+        if sum(sizes) != self.rows.height:
+            return None
+        return pl.Series(PRIVATE, np.arange(len(sizes), dtype=np.uint32).repeat(sizes)).set_sorted()
+
     @property
     def models_as_given(self) -> list[str]:
         return list(self._spans)
@@ -113,6 +124,8 @@ class Pointwise:
         spans, model = [self._spans[name] for name in models], pl.col("model")
         start, stop = min(span.start for span in spans), max(span.stop for span in spans)
         stretch = self.rows.slice(start, stop - start).lazy()
+        if self._runs is not None and sum(map(len, spans)) == stop - start:
+            return stretch
         return stretch.filter(model == models[0] if len(models) == 1 else model.is_in(models))
 
     def only(self, *models: str) -> Pointwise:
@@ -145,9 +158,13 @@ class Pointwise:
     def per_model(
         self, frame: pl.LazyFrame | None = None, /, **aggregates: pl.Expr
     ) -> pl.DataFrame:
-        """Aggregates per model and group, of the rows or of a frame that was made from them."""
+        """Aggregates per model and group, of the rows or of a frame with more columns for them."""
         rows = self.frame if frame is None else frame
-        return self.collect(rows.group_by("model", *self.by).agg(**aggregates))
+        if self.by or self._runs is None:
+            return self.collect(rows.group_by("model", *self.by).agg(**aggregates))
+        # Polars groups by a sorted number several times as fast as by a name.
+        runs = rows.with_columns(self._runs).group_by(PRIVATE).agg(pl.first("model"), **aggregates)
+        return runs.collect(engine="in-memory").drop(PRIVATE)
 
     def join(self, left: pl.DataFrame, right: pl.DataFrame) -> pl.DataFrame:
         """Join two results of `per_model`."""

@@ -115,8 +115,8 @@ def differences(
     if APPROXIMATION in table.columns:
         paired = _subsample_differences(table, ranking, baseline)
     else:
-        diff, se = total(difference(), table.tally)
-        pairs = table.beside_baseline(ranking, baseline, ["elpd"])
+        diff, se = total(pl.col("diff"), table.tally)
+        pairs = table.beside_baseline(ranking, baseline, ["elpd"]).with_columns(diff=difference())
         paired = table.per_model(pairs, elpd_diff=diff, se_diff=se)
     base = table.baseline_rows(ranking, baseline)
     result = allowing_for_dependence(table, table.join(ranking, paired), matrix, base)

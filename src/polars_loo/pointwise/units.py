@@ -45,10 +45,10 @@ class Units:
         values = values if self.counts is None else values * self.counts
         return values if self.starts is None else np.add.reduceat(values, self.starts, axis=-1)
 
-    def residuals(self, values: Floats) -> Floats:
+    def residuals(self, values: Floats, out: Floats | None = None) -> Floats:
         """Rows whose inner products are the covariances of the totals of the rows of `values`."""
         with np.errstate(invalid="ignore", divide="ignore"):
-            centred = values - np.average(values, -1, self.counts, keepdims=True)
+            centred = np.subtract(values, np.average(values, -1, self.counts, keepdims=True), out)
             centred *= np.sqrt(np.divide(self.count, self.count - 1))
             if self.starts is not None:
                 return self.sums(centred)

@@ -126,12 +126,7 @@ class Refitted:
         """`y` of what was left out; summed by `labels`, as in `sums`."""
         data, source = self.refitter.observations.data, self.source
         # The fit need not hold more than what it left out.
-        known = Observations(
-            ["obs"],
-            data and data.table,
-            source.replace(positional=False, keys=None),
-            self.refitter.y,
-        )
+        known = Observations(["obs"], data and data.table, source, self.refitter.y, whole=False)
         if known.y is None:
             return None
         y = known.y.of(self.refitter.model, self.left_out)

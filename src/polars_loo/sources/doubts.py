@@ -96,7 +96,7 @@ def last_axis_is_chains(values: NDArray[Any], *, differ: bool = False) -> bool:
     `differ` says that the second is known already.
     """
     values = np.asarray(values, float)
-    if not np.isfinite(values).all() or values.shape[1] < 10:
+    if not values.size or not np.isfinite(values).all() or values.shape[1] < 10:
         return False
     means, variances = values.mean(axis=1), values.var(axis=1)
     within = variances.mean(axis=1) + np.finfo(float).tiny
