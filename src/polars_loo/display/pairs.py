@@ -1,7 +1,7 @@
 """How every two models differ: in total, and on which observations most."""
 
 from collections.abc import Sequence
-from itertools import combinations
+from itertools import combinations, islice
 from typing import Any
 
 import numpy as np
@@ -11,21 +11,16 @@ from numpy.typing import NDArray
 from polars_loo.display import cells
 from polars_loo.errors import counted
 from polars_loo.pointwise.flags import diag_diff, unreliable
-from polars_loo.pointwise.matrix import Matrix
 from polars_loo.pointwise.table import Pointwise
-from polars_loo.pointwise.totals import differences
+from polars_loo.pointwise.totals import differences_of_pairs
 
 
 def leads(table: Pointwise, models: Sequence[str]) -> list[list[list[str]]]:
     """For each model, and each that ranks below it: the lead, its error and the flag."""
-    found = []
-    for place, better in enumerate(models[:-1]):
-        rest = table.only(*models[place:])
-        rivals = differences(rest, better, Matrix(rest))
-        rivals = rivals.sort(pl.col("model").cast(pl.Enum(models))).tail(-1)
-        rows = rivals.select(-pl.col("elpd_diff"), "se_diff", diag_diff(rivals)).rows()
-        found.append([[cells.fixed(lead), cells.fixed(se), flag or ""] for lead, se, flag in rows])
-    return found
+    pairs = differences_of_pairs(table.only(*models), [(b, a) for a, b in combinations(models, 2)])
+    rows = pairs.select(-pl.col("elpd_diff"), "se_diff", diag_diff(pairs)).iter_rows()
+    texts = ([cells.fixed(lead), cells.fixed(se), flag or ""] for lead, se, flag in rows)
+    return [list(islice(texts, n_below)) for n_below in range(len(models) - 1, 0, -1)]
 
 
 class Telling:

@@ -89,14 +89,18 @@ def _covariances(matrix: Matrix, columns: slice, models: list[int]) -> tuple[Flo
         values -= best
         return units.residuals(values, out=values)
 
-    leaders, step = min(len(models), _MOST_LEADERS), max(1, matrix.models_at_once // 2)
+    leaders = min(len(models), _MOST_LEADERS)
+    blocks = list(batched(range(len(models)), matrix.models_at_once, strict=False))
     covariance, variances = np.empty((leaders, len(models))), np.empty(len(models))
-    for some in batched(range(leaders), step, strict=False):
+    for first, some in enumerate(block for block in blocks if block[0] < leaders):
         ours = residuals(some)
-        for others in batched(range(len(models)), step, strict=False):
-            theirs = ours if others == some else residuals(others)
-            covariance[np.ix_(some, others)] = ours @ theirs.T
+        for others in blocks[first:]:
+            theirs = ours if others is some else residuals(others)
+            products = ours[: leaders - some[0]] @ theirs.T
+            covariance[some[0] : some[-1] + 1, others[0] : others[-1] + 1] = products
             variances[list(others)] = np.vecdot(theirs, theirs)
+    below = np.tril_indices(leaders, -1)
+    covariance[below] = covariance[:, :leaders].T[below]
     return covariance, variances
 
 

@@ -56,10 +56,16 @@ def each_row(
         columns = matrix.groups[row // len(table.models)]
         values = matrix.row(model, columns)
         if base is not None:
-            with np.errstate(invalid="ignore"):
-                values = values - matrix.row(models[base[row]], columns)
-            values[np.isnan(values)] = 0  # Two models that rule an observation out do not differ.
+            values = gaps(values, matrix.row(models[base[row]], columns))
         yield columns, values
+
+
+def gaps(values: Floats, base: Floats) -> Floats:
+    """Two models that both rule an observation out do not differ on it."""
+    with np.errstate(invalid="ignore"):
+        found = values - base
+    found[np.isnan(found)] = 0
+    return found
 
 
 def variance_of(units: Units, values: Floats, horizon: int) -> tuple[float, float]:

@@ -1,6 +1,7 @@
 """Totals, their differences, and the standard errors of both."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
 from typing import Literal
 
@@ -9,7 +10,14 @@ import polars as pl
 from numpy.typing import NDArray
 
 from polars_loo.errors import InputError, check_choice
-from polars_loo.pointwise.dependence import are_dependent, clusters, variances
+from polars_loo.pointwise.dependence import (
+    are_dependent,
+    clusters,
+    gaps,
+    horizons,
+    variance_of,
+    variances,
+)
 from polars_loo.pointwise.matrix import Matrix
 from polars_loo.pointwise.subsample import (
     APPROXIMATION,
@@ -147,3 +155,20 @@ def _subsample_differences(
             "each the same seed."
         )
     return paired.drop("unrelated")
+
+
+def differences_of_pairs(table: Pointwise, pairs: Sequence[tuple[str, str]]) -> pl.DataFrame:
+    """The `differences` of each first model from the second, for a table without groups."""
+    if APPROXIMATION in table.columns:
+        found = {base: differences(table, base, Matrix(table)) for base in {b for _, b in pairs}}
+        return pl.concat(found[base].filter(model=model) for model, base in pairs)
+    matrix, ranking = Matrix(table), ranked_by_elpd(table)
+    (columns,), horizon = matrix.groups, horizons(table, ranking)[0]
+    units, rows = matrix.units(columns), []
+    for pair in pairs:
+        values = gaps(*(matrix.row(table.models.index(model), columns) for model in pair))
+        with np.errstate(invalid="ignore"):
+            rows.append((units.sums(values).sum(), variance_of(units, values, horizon)[1] ** 0.5))
+    result = pl.DataFrame(rows, ["elpd_diff", "se_diff"], orient="row").fill_nan(None)
+    shared = clusters(table, matrix).row(0, named=True) if table.cluster else {}
+    return result.with_columns(n_obs=units.n_obs, **shared)
