@@ -43,7 +43,10 @@ def possibly_best(table: Pointwise, matrix: Matrix, from_best: pl.DataFrame) -> 
     if APPROXIMATION not in table.columns and not any(horizons(table, from_best)):
         models, contest = table.positions(from_best), kept & np.isfinite(grid(from_best["elpd"]))
         contest &= freedom > 0
-        for group in np.flatnonzero((contest & (lags >= LEAST_DIFFERENCE)).any(axis=1)):
+        open_groups = np.flatnonzero((contest & (lags >= LEAST_DIFFERENCE)).any(axis=1))
+        if contest[open_groups].sum() > max(2, count / 10):
+            matrix.load()
+        for group in open_groups:
             left = np.flatnonzero(contest[group])
             if len(left) == 2:
                 kept[group, left[1]] = not z[group, left[1]] > _bound(2)

@@ -51,6 +51,7 @@ def each_row(
     table: Pointwise, matrix: Matrix, ranking: pl.DataFrame, base: NDArray[np.intp] | None
 ) -> Iterator[tuple[slice, Floats]]:
     """For each row of a ranking, its group's columns and its values, less any `base` row's."""
+    matrix.load()
     models = table.positions(ranking).ravel().tolist()
     for row, model in enumerate(models):
         columns = matrix.groups[row // len(table.models)]

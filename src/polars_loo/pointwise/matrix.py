@@ -23,7 +23,7 @@ from polars_loo.schema import N_PAST, PRIVATE
 class Matrix:
     """Models are in the order of `table.models`; observations by group, cluster, time and key.
 
-    Nothing is read until it is asked for. `change` may make the column from whole models' rows.
+    A model is not read until it is asked for. `change` may make the column from whole models' rows.
     """
 
     def __init__(
@@ -34,6 +34,7 @@ class Matrix:
     ) -> None:
         self._table, self._column, self._change = table, column, change
         self._width = table.first.height
+        self._held: dict[int, tuple[Any, int]] = {}
         self.models_at_once = max(1, settings().memory_budget // 8 // (8 * self._width))
 
     @cached_property
@@ -66,14 +67,17 @@ class Matrix:
 
     def row(self, model: int, columns: slice) -> Floats:
         """Not a copy."""
-        spill, chunks = self._held
-        chunk, place = divmod(model, self.models_at_once)
-        start = place * self._width
-        return spill.get(chunks[chunk], start + columns.start, start + columns.stop)
+        if model not in self._held:
+            self._read(range(model, model + 1))
+        stored, start = self._held[model]
+        return self._spill.get(stored, start + columns.start, start + columns.stop)
 
     def load(self) -> None:
-        """Read it now, before threads share it."""
-        _ = self._held
+        """Read all models now: that is faster than one by one, and lets threads share them."""
+        models = range(len(self._table.models))
+        if len(self._held) < len(models):
+            for first in models[:: self.models_at_once]:
+                self._read(models[first : first + self.models_at_once])
 
     @cached_property
     def _units(self) -> Units:
@@ -85,16 +89,14 @@ class Matrix:
         )
 
     @cached_property
-    def _held(self) -> tuple[SpillFile, list[Any]]:
-        models, step = self._table.models, self.models_at_once
-        spill = self._table.cleanup.enter_context(closing(SpillFile()))
-        places = self.keys[["obs"]].with_row_index("column")
-        return spill, [
-            spill.put(self._chunk(models[first : first + step], places))
-            for first in range(0, len(models), step)
-        ]
+    def _spill(self) -> SpillFile:
+        return self._table.cleanup.enter_context(closing(SpillFile()))
 
-    def _chunk(self, models: list[str], places: pl.DataFrame) -> Floats:
+    def _read(self, models: range) -> None:
+        stored = self._spill.put(self._chunk(self._table.models[models.start : models.stop]))
+        self._held |= {model: (stored, row * self._width) for row, model in enumerate(models)}
+
+    def _chunk(self, models: list[str]) -> Floats:
         check_wanted()
         table, chunk = self._table, np.empty((len(models), self._width))
         rows = self._change(table.of(*models)).select("model", "obs", self._column)
@@ -105,7 +107,7 @@ class Matrix:
             for name, own in zip(held["model"].gather_every(self._width), values, strict=True):
                 chunk[bisect_left(models, name)] = own[columns]
             return chunk
-        cells = table.beside(rows, places)
+        cells = table.beside(rows, self.keys[["obs"]].with_row_index("column"))
         for batch in stream(cells) if chunk.size > 2**20 else [table.collect(cells)]:
             runs = batch["model"].rle().struct.unnest()
             codes = runs["value"].cast(pl.Enum(models)).to_physical().to_numpy()
