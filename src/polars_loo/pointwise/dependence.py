@@ -90,10 +90,10 @@ def variances(
 
 def clusters(table: Pointwise, matrix: Matrix) -> pl.DataFrame:
     """For each row of a ranking, `n_clusters`, and how many of equal size they are `worth`."""
-    sizes = [matrix.units(columns).sizes for columns in matrix.groups]
+    units = [matrix.units(columns) for columns in matrix.groups]
     found: dict[str, list[float]] = {
-        "n_clusters": [len(own) for own in sizes],
-        "worth": [float(own.sum() ** 2 / (own @ own)) for own in sizes],
+        "n_clusters": [own.count for own in units],
+        "worth": [own.worth for own in units],
     }
     return pl.DataFrame({name: np.repeat(v, len(table.models)) for name, v in found.items()})
 
@@ -132,5 +132,5 @@ def _candidates(
 
 def _ratio_by_chance(units: Units) -> float:
     """A high quantile of χ²/df, by the cube of Wilson and Hilferty."""
-    spread = 2 / (9 * max(1.0, units.n_obs**2 / float(units.sizes @ units.sizes) - 1))
+    spread = 2 / (9 * max(1.0, units.worth - 1))
     return float((1 - spread + _NORMAL_QUANTILE * spread**0.5) ** 3)

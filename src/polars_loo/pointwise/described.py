@@ -1,7 +1,6 @@
 """The columns that describe observations for a total: `by=`, `cluster=` and `counts=`."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import NamedTuple
 
 import polars as pl
@@ -101,9 +100,7 @@ class Described(NamedTuple):
             return table
         _check_counts(table.first, self.counts[COUNT])
         rows = table.frame.with_columns(pl.col(COUNT).cast(pl.Int64)).filter(pl.col(COUNT) > 0)
-        return replace(
-            table, rows=table.collect(rows) if isinstance(table.rows, pl.DataFrame) else rows
-        )
+        return table.keeping(rows)
 
 
 def _check_shared(table: Pointwise, option: str, alias: str, name: str) -> None:

@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any, NoReturn, cast
+from typing import NoReturn, cast
 
 import polars as pl
 
@@ -85,11 +84,6 @@ def _report_invalid(table: Pointwise, needed: Sequence[str]) -> NoReturn:
     )
 
 
-def _keeping(table: Pointwise, rows: pl.LazyFrame, **changes: Any) -> Pointwise:
-    held = isinstance(table.rows, pl.DataFrame)
-    return replace(table, rows=table.collect(rows) if held else rows, **changes)
-
-
 def _reconciled(
     table: Pointwise, found: pl.DataFrame, by_names: Sequence[str], *, drop: bool
 ) -> Pointwise:
@@ -123,8 +117,7 @@ def _reconciled(
         raise InputError(
             "The models have no observation in common. Check that their keys are alike."
         )
-    return _keeping(
-        table,
+    return table.keeping(
         table.frame.join(shared.lazy().select("obs"), on="obs", how="semi", maintain_order="left"),
     )
 
@@ -232,7 +225,7 @@ def _unmasked(table: Pointwise, comparing: bool) -> Pointwise:
     if masked.is_empty() or masked["obs"].n_unique() == table.first.height:
         return table
     if not comparing:
-        return _keeping(table, table.frame.remove(is_masked))
+        return table.keeping(table.frame.remove(is_masked))
     uneven = masked.filter(pl.len().over("obs") < len(table.models))
     if uneven.height:
         obs = uneven["obs"].unique().sort()
@@ -244,4 +237,4 @@ def _unmasked(table: Pointwise, comparing: bool) -> Pointwise:
     kept = table.frame.join(
         masked.lazy().select("obs"), on="obs", how="anti", maintain_order="left"
     )
-    return _keeping(table, kept, masked=dict(uneven["model"].value_counts().iter_rows()))
+    return table.keeping(kept, masked=dict(uneven["model"].value_counts().iter_rows()))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -131,6 +131,11 @@ class Pointwise:
     def only(self, *models: str) -> Pointwise:
         """Some of the models, in memory."""
         return replace(self, rows=self.collect(self.of(*models)), cautions=[])
+
+    def keeping(self, rows: pl.LazyFrame, **changes: Any) -> Pointwise:
+        """With other rows, which are in memory if these are."""
+        held = isinstance(self.rows, pl.DataFrame)
+        return replace(self, rows=self.collect(rows) if held else rows, **changes)
 
     def collect(self, query: pl.LazyFrame) -> pl.DataFrame:
         """The streaming engine is the faster one, but takes longer to start than a small job."""

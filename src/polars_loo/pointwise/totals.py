@@ -162,8 +162,8 @@ def differences_of_pairs(table: Pointwise, pairs: Sequence[tuple[str, str]]) -> 
     if APPROXIMATION in table.columns:
         found = {base: differences(table, base, Matrix(table)) for base in {b for _, b in pairs}}
         return pl.concat(found[base].filter(model=model) for model, base in pairs)
-    matrix, ranking = Matrix(table), ranked_by_elpd(table)
-    (columns,), horizon = matrix.groups, horizons(table, ranking)[0]
+    matrix, (horizon,) = Matrix(table), horizons(table, table.first.head(1))
+    (columns,) = matrix.groups
     units, rows = matrix.units(columns), []
     for pair in pairs:
         values = gaps(*(matrix.row(table.models.index(model), columns) for model in pair))

@@ -40,6 +40,11 @@ class Units:
         """The observations in each cluster, or else in each column."""
         return self.sums(np.ones(self.width))
 
+    @property
+    def worth(self) -> float:
+        """How many clusters of equal size would say as much."""
+        return self.n_obs**2 / float(self.sizes @ self.sizes)
+
     def sums(self, values: Floats) -> Floats:
         """The totals of each cluster, or else of each column."""
         values = values if self.counts is None else values * self.counts

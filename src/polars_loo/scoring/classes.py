@@ -5,13 +5,11 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from polars_loo.errors import InputError, join_names
 from polars_loo.observations import Column
+from polars_loo.pointwise.units import Floats
 from polars_loo.schema import CLASS_PROBABILITIES, CLASSES_ORDERED, PREDICTED_CLASS, PRIVATE
-
-type Floats = NDArray[np.float64]
 
 _MOST_CLASSES = 1000
 _ROUNDING = 1e-9

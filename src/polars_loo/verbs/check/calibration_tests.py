@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from polars_loo.errors import InputError, shown
 from polars_loo.frames import as_rows, counts_up
+from polars_loo.pointwise.units import Floats
 from polars_loo.runtime.threads import threaded_map
 from polars_loo.schema import CLASS_PROBABILITIES, CLASSES_ORDERED
 
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
     from polars_loo.kernels.uniformity import PValues
 
 type Test = Literal["auto", "pot", "prit", "piet"]
-type Floats = NDArray[np.float64]
 
 FOR_TESTS = (
     "pit_smoothed",
